@@ -1,0 +1,40 @@
+"""Fast patch features, and audio classifiers that train in a minute on a CPU.
+
+The public names load on first use, so importing the package costs nothing and
+`PatchEncoder` brings in no audio, Numba or plotting library.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from fastfeat.errors import AudioError as AudioError
+
+_MODULES = {
+    "audio.reading": ["read_audio"],
+    "audio.spectrograms": ["chroma", "cqt", "mel", "mfcc", "stft"],
+    "cnn.estimator": ["PatternCNN"],
+    "errors": ["AudioError", "AudioWarning", "DataError", "FastfeatError", "ModelFileError"],
+    "models.classifier": ["AudioClassifier"],
+    "models.encoder": ["AudioEncoder"],
+    "models.loading": ["load"],
+    "models.svm": ["LinearSVM"],
+    "patches.encoder": ["PatchEncoder"],
+    "patches.functions": ["extract_patches", "nearest_centroid", "triangle"],
+    "patches.kmeans": ["KMeans"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

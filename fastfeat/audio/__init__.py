@@ -1,0 +1,1 @@
+"""From files to spectrograms: reading, segments, transforms, folders and manifests."""

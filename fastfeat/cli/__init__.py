@@ -1,0 +1,1 @@
+"""The fastfeat command: options, progress, plots and the report."""

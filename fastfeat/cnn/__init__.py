@@ -1,0 +1,1 @@
+"""The NumPy convolutional network and its Numba loops."""

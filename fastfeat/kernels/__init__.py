@@ -1,0 +1,1 @@
+"""Dispatch, packing and threads for the compiled kernels; their only importer."""

@@ -1,0 +1,1 @@
+"""Presets, the audio estimators, their classifiers and their evaluation."""

@@ -1,0 +1,1 @@
+"""Whitening, k-means, dictionary learners and the patch encoder."""
