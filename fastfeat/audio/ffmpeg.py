@@ -1,0 +1,203 @@
+"""Decoding with FFmpeg, through PyAV.
+
+FFmpeg sees only a file descriptor and may use only the containers listed here, so neither a
+file's name nor its content can lead it to a URL or to another file.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from itertools import chain, groupby, islice
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.container import InputContainer
+from numpy.typing import NDArray
+
+from fastfeat.audio.sources import Block, Source, Undecodable, block_frames
+
+_CONTAINERS = (
+    "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dsf,dts,eac3,flac,flv,iff,loas,matroska,mov,mp3,mpc,mpc8,"
+    "mpeg,mpegts,nistsphere,ogg,rm,shn,tak,tta,w64,wav,wv"
+)
+_SEEKS_BY_TIME = ("flac", "matroska", "mov", "wav", "wv")
+_SEEKS_BY_INDEX = ("aac", "mp3")  # bare runs of packets, which FFmpeg would scan for every seek
+_RUN_IN_SECONDS = 1.0  # lossy packets lean on those before them
+_INDEX_STRIDE = 16
+_NOT_AUDIO = "not audio in a known format, or its header is damaged"
+
+TimedBlocks = Iterator[tuple[float, Block]]
+
+
+@dataclass(frozen=True)
+class _Header:
+    container: str
+    rate: int
+    channels: int
+    frames: int | None
+    is_estimate: bool
+    origin: float  # the timestamp of the first frame
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """Where decoding begins: at the start, at a timestamp, or at a byte offset in the options."""
+
+    options: dict[str, object] = field(default_factory=dict)
+    timestamp: float = 0.0
+    clock_offset: float | None = None  # turns timestamps into seconds from the first frame
+
+
+class FFmpegFile(Source):
+    """A file that FFmpeg decodes. Each pass opens it anew, so nothing is held in between."""
+
+    def __init__(self, path: str, *, ignore_length: bool = False) -> None:
+        self._path = path
+        self._options: dict[str, object] = {"ignore_length": 1} if ignore_length else {}
+
+    def probe(self) -> FFmpegFile:
+        """Fill in the rate, channels and length."""
+        header = self._header
+        self.rate, self.channels, self.frames = header.rate, header.channels, header.frames
+        self.promised_frames = None if header.is_estimate else header.frames
+        return self
+
+    def read(self, first: int, count: int | None) -> Iterator[Block]:
+        return self.decode(first, count, self.rate, self.channels)
+
+    def decode(self, first: int, count: int | None, rate: int, channels: int) -> Iterator[Block]:
+        """Yield (frames, channels) from frame `first`, at that rate even if the file's changes."""
+        size = block_frames(channels, count and count + (2 * rate if first else 0))
+        # Each route takes over at the frame where the one before it failed.
+        for route, seek in (self._in_bulk, True), (self._by_packet, True), (self._by_packet, False):
+            with suppress(av.FFmpegError):
+                entry = self._entry(first / rate - _RUN_IN_SECONDS) if seek else _Entry()
+                position = 0 if entry.clock_offset is None else None
+                for timestamp, block in route(entry, rate, channels, size):
+                    if position is None:
+                        position = round((timestamp + (entry.clock_offset or 0)) * rate)
+                        if position > first:
+                            break
+                    position += len(block)
+                    if position > first:
+                        yield block[first - position :]
+                        first = position
+                else:
+                    return
+
+    def _in_bulk(self, entry: _Entry, rate: int, channels: int, size: int) -> TimedBlocks:
+        # A filter graph decodes a whole block in one call without the GIL. A Python loop over
+        # packets takes the GIL so often that two threads are slower than one.
+        with Path(self._path).open("rb", buffering=0) as file:
+            options = _input_options(file.fileno(), self._options | entry.options)
+            escaped = r"\:".join(f"{name}={value}" for name, value in options.items())
+            graph = (
+                rf"amovie=filename='fd\:':format_opts='{escaped}':dec_threads=1"
+                f":seek_point={entry.timestamp:f},asetnsamples=n={size}:p=0"
+                f",aformat=sample_fmts=flt:sample_rates={rate}"
+            )
+            with av.open(graph, format="lavfi", container_options={"probesize": "32"}) as decoder:
+                stream = decoder.streams.audio[0]
+                if stream.channels != channels:
+                    raise av.InvalidDataError(0, "the channels have changed")
+                for packet in decoder.demux(stream):
+                    if packet.size:
+                        samples = np.frombuffer(memoryview(packet), np.float32)
+                        yield _seconds(packet), samples.reshape(-1, channels)
+
+    def _by_packet(self, entry: _Entry, rate: int, channels: int, size: int) -> TimedBlocks:
+        """Pass over damaged packets, and follow changes of format, as in joined files."""
+        with _opened(self._path, self._options | entry.options) as (container, stream):
+            if entry.timestamp:
+                container.seek(round(entry.timestamp * av.time_base) + (container.start_time or 0))
+            frames = _sound_frames(container, stream)
+            for _, run in groupby(frames, lambda f: (f.format.name, f.layout.name, f.rate)):
+                converter = av.AudioResampler("flt", f"{channels}c", rate, size)
+                for frame in chain(run, [None]):
+                    for block in converter.resample(frame):
+                        yield _seconds(block), block.to_ndarray().reshape(-1, channels)
+
+    @cached_property
+    def _header(self) -> _Header:
+        try:
+            with _opened(self._path, self._options) as (container, stream):
+                frame = next(_sound_frames(container, stream), None)
+                if frame is None:
+                    raise Undecodable("holds no audio")
+                name = container.format.name.partition(",")[0]
+                if stream.duration and stream.time_base:
+                    seconds = float(stream.duration * stream.time_base)
+                    # Without a length header (and its encoder delay), the bit rate is the guide.
+                    is_estimate = name not in ("flac", "mov", "mp3", "wv") or (
+                        name == "mp3" and not stream.start_time
+                    )
+                else:
+                    seconds = (container.duration or 0) / av.time_base
+                    is_estimate = name != "matroska" or len(container.streams) > 1
+                frames = round(seconds * frame.rate) if seconds > 0 else None
+                channels = frame.layout.nb_channels
+                return _Header(name, frame.rate, channels, frames, is_estimate, _seconds(frame))
+        except av.FFmpegError as error:
+            raise Undecodable(_NOT_AUDIO) from error
+
+    def _entry(self, seconds: float) -> _Entry:
+        """Find a way in at or before `seconds`."""
+        if seconds <= 0:
+            return _Entry()
+        header = self._header
+        if header.container in _SEEKS_BY_TIME:
+            return _Entry(timestamp=seconds, clock_offset=-header.origin)
+        if header.container in _SEEKS_BY_INDEX:
+            status = Path(self._path).stat()
+            version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            timestamps, offsets = _packet_index(self._path, version)
+            at = int(np.searchsorted(timestamps, seconds + header.origin, "right")) - 1
+            if at > 0:
+                options: dict[str, object] = {"skip_initial_bytes": int(offsets[at])}
+                return _Entry(options, clock_offset=timestamps[at] - header.origin)
+        return _Entry()
+
+
+def _input_options(descriptor: int, extra: dict[str, object]) -> dict[str, str]:
+    options = {"fd": descriptor, "protocol_whitelist": "fd", "format_whitelist": _CONTAINERS}
+    return {name: str(value) for name, value in (options | extra).items()}
+
+
+@contextmanager
+def _opened(path: str, extra: dict[str, object]) -> Iterator[tuple[InputContainer, av.AudioStream]]:
+    with Path(path).open("rb", buffering=0) as file:
+        options = _input_options(file.fileno(), extra)
+        with av.open("fd:", container_options=options, metadata_errors="ignore") as container:
+            stream = container.streams.best("audio")
+            if not isinstance(stream, av.AudioStream):
+                raise Undecodable("holds no audio")
+            if stream.codec_context is None:
+                raise Undecodable(_NOT_AUDIO)
+            stream.codec_context.thread_count = 1
+            yield container, stream
+
+
+def _sound_frames(container: InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
+    with suppress(av.FFmpegError):  # a container that breaks off ends the audio
+        for packet in container.demux(stream):
+            with suppress(av.FFmpegError):
+                yield from stream.decode(packet)
+
+
+def _seconds(item: Any) -> float:
+    """Return the timestamp of a packet or a frame."""
+    return float((item.pts or 0) * (item.time_base or 0))
+
+
+@lru_cache(maxsize=256)
+def _packet_index(path: str, version: tuple[int, ...]) -> NDArray[np.float64]:
+    """Return timestamps and byte offsets of packets; `version` tells when the file has changed."""
+    with _opened(path, {}) as (container, stream):
+        packets = islice(container.demux(stream), 0, None, _INDEX_STRIDE)
+        entries = [(_seconds(packet), packet.pos) for packet in packets if packet.pos is not None]
+    return np.array(entries, np.float64).reshape(-1, 2).T
