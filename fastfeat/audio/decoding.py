@@ -33,7 +33,10 @@ _STREAMED_SIZES = (range(2**31 - 2**17, 2**31 + 1), range(2**32 - 2**17, 2**32))
 
 def open_file(path: str) -> Source:
     """Choose the decoder for a file. Raises OSError or Undecodable."""
-    status = os.stat(path)  # noqa: PTH116 (Path would turn "" into ".")
+    try:
+        status = os.stat(path)  # noqa: PTH116 (Path would turn "" into ".")
+    except ValueError as error:
+        raise Undecodable(f"not a possible file name ({error})") from error
     if stat.S_ISDIR(status.st_mode):
         raise Undecodable("is a folder, not an audio file")
     if not stat.S_ISREG(status.st_mode):

@@ -147,10 +147,7 @@ def read_audio(path: Clip, sample_rate: int | None = 22_050) -> tuple[Samples, i
 
 def _open_source(clip: object) -> Source:
     if isinstance(clip, str | bytes | os.PathLike):
-        path = os.fsdecode(clip)
-        if "\0" in path:
-            raise Undecodable("a file name cannot hold a null character")
-        return open_file(path)
+        return open_file(os.fsdecode(clip))
     if isinstance(clip, tuple | list) and len(clip) == 2:
         return ArraySource((clip[0], clip[1]))
     raise Undecodable(f"a clip is a path or a (samples, rate) pair, not {type(clip).__name__}")
