@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import cache
 from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -48,3 +52,63 @@ def map_in_threads(
             yield running.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """Return the idle threads of a process: a forked child has none of its parent's."""
+    return ThreadPoolExecutor(1024, "fastfeat")
+
+
+def run_in_threads(
+    function: Callable[[Item], object], items: Sequence[Item], n_threads: int
+) -> None:
+    """Call `function` on every item, starting them in order.
+
+    For short tasks: the caller works too, and its helpers outlive the call.
+    """
+    waiting = deque(items)
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    item = waiting.popleft()
+                except IndexError:
+                    return
+                function(item)
+        finally:
+            waiting.clear()  # an error or Ctrl-C stops the other threads too
+
+    helpers = [_helpers(os.getpid()).submit(work) for _ in range(min(n_threads, len(items)) - 1)]
+    work()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+
+
+class _OneBlasThread:
+    """Keeps NumPy's BLAS on the calling thread while any thread is inside the block.
+
+    Its own threads ignore `n_jobs`, and spin for seconds on a busy machine. The limit is
+    process-wide, so the first thread in sets it and the last one out lifts it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._limit = threading.Lock(), 0, ExitStack()
+        self._libraries = cache(ThreadpoolController)
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit.enter_context(self._libraries().limit(limits=1, user_api="blas"))
+            self._inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.close()
+
+
+one_blas_thread = _OneBlasThread()

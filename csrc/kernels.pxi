@@ -1,0 +1,18 @@
+# The kernels, compiled once for each instruction set. They check nothing: fastfeat/kernels
+# validates every shape and owns every output. docs/kernels.md describes the whole.
+
+from libc.float cimport FLT_MAX
+from libc.math cimport INFINITY, sqrt
+from libc.stdint cimport int32_t
+from libc.string cimport memcpy, memset
+
+import numpy as np
+
+include "vector.pxi"
+include "tile.pxi"
+include "packing.pxi"
+include "distances.pxi"
+include "nearest.pxi"
+include "patches.pxi"
+include "pooling.pxi"
+include "encoder.pxi"

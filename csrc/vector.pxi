@@ -1,0 +1,67 @@
+cdef extern from "vector.h" nogil:
+    ctypedef struct vec:
+        pass
+
+    enum:
+        LANES
+        ROWS
+        BLOCK
+        POINT_BIAS
+        HAS_SHORT_DOT
+
+    vec v_load(const float*)
+    void v_store(float*, vec)
+    vec v_set(float)
+    vec v_add(vec, vec)
+    vec v_sub(vec, vec)
+    vec v_mul(vec, vec)
+    vec v_div(vec, vec)
+    vec v_min(vec, vec)
+    vec v_max(vec, vec)
+    vec v_fma(vec a, vec b, vec c)                  # a * b + c
+    vec v_sqrt(vec)
+    vec v_rough_sqrt(vec)                           # of a positive number, to 11 bits or more
+    vec v_if_less(vec a, vec b, vec yes, vec no)
+    unsigned v_at_most(vec a, vec b)                # a bit for each lane where a <= b
+    float v_total(vec)
+    float v_lowest(vec)
+    vec v_from_int(vec)
+
+    vec i_set(int)
+    vec i_add(vec, vec)
+    vec i_xor(vec, vec)
+    vec i_shift_left(vec, int bits)
+    vec i_from_float(vec)                           # rounds to nearest
+
+    vec dot_shorts(vec sums, vec a, vec b)          # adds two products to each lane
+    vec dot_bytes_start(vec initial)
+    vec dot_bytes(vec sums, vec points, vec atoms)  # adds four products to each lane
+    vec dot_bytes_end(vec sums)
+
+    int lowest_bit(unsigned mask)
+
+
+ctypedef Py_ssize_t intp
+
+cdef float TINY = 1e-30  # keeps roots and quotients of zero finite
+
+
+cdef inline intp round_up(intp n, intp step) noexcept nogil:
+    return (n + step - 1) // step * step
+
+
+cdef class Scratch:
+    """Hands out zeroed buffers that start on a cache line and live as long as it does."""
+
+    cdef list buffers
+
+    def __cinit__(self):
+        self.buffers = []
+
+    cdef float* floats(self, intp count) except NULL:
+        buffer = bytearray(4 * count + 64)
+        self.buffers.append(buffer)
+        return <float*>((<size_t><char*>buffer + 63) & ~<size_t>63)
+
+    cdef intp* indices(self, intp count) except NULL:
+        return <intp*>self.floats(2 * count)

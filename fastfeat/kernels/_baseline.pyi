@@ -1,0 +1,59 @@
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Floats = NDArray[np.float32]
+_Doubles = NDArray[np.float64]
+_Labels = NDArray[np.int32]
+# Rows of positions, window, hop, number of windows, rows and columns of the grid.
+_Layout = tuple[int, int, int, int, int, int]
+
+class Packed:
+    def __init__(
+        self,
+        rows: _Floats,
+        form: Literal["float32", "int16", "int8"],
+        role: Literal["points", "atoms", "candidates"] = "points",
+    ) -> None: ...
+
+class Encoder:
+    squares: bool
+    peaks: bool
+    def __init__(
+        self,
+        projection: Packed,
+        shifts: _Floats,
+        atoms: Packed,
+        activation: str,
+        threshold: float,
+        pooling: tuple[str, ...],
+        patch_shape: tuple[int, int],
+        stride: tuple[int, int],
+    ) -> None: ...
+    def accumulate(
+        self,
+        samples: _Floats,
+        floors: _Floats,
+        layout: _Layout,
+        first_column: int,
+        first_span: int,
+        totals: _Doubles,
+    ) -> None: ...
+    def finish(
+        self, totals: _Doubles, layout: _Layout, first_span: int, spans: int, out: _Floats
+    ) -> None: ...
+
+def all_distances(points: Packed, atoms: Packed, out: _Floats, triangle: bool) -> None: ...
+def nearest(points: Packed, atoms: Packed, labels: _Labels, squares: _Floats) -> None: ...
+def move_points(
+    points: _Floats,
+    weights: _Doubles,
+    labels: _Labels,
+    held: _Labels,
+    sums: _Doubles,
+    masses: _Doubles,
+    counts: NDArray[np.intp],
+) -> int: ...
+def multiply_add(repeats: int) -> int: ...
+def runnable() -> tuple[str, ...]: ...

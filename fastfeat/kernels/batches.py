@@ -1,0 +1,52 @@
+"""Equal-sized samples, checked once and handed to the kernel a part at a time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastfeat.kernels.scaling import Floats, finite_peak, safe_gain, to_float32
+
+
+class Batch:
+    """Finite samples of any real type: (samples, height, width, channels)."""
+
+    def __init__(self, values: NDArray[Any]) -> None:
+        self.values = values
+        self._origins: NDArray[np.float64] | None = None
+        self._gains = np.ones(len(values))
+        if len(values) == 1:  # the common call, kept short
+            lows = None
+            self._gains[0] = gain = safe_gain(finite_peak(values, "a sample"))
+            scaled = gain != 1
+        else:
+            lows, highs = self._ranges()
+            peaks = np.maximum(np.abs(lows), np.abs(highs))
+            finite_peak(peaks, "a sample")
+            self._gains[:] = [safe_gain(peak) for peak in peaks.tolist()]
+            scaled = bool((self._gains != 1).any())
+        exact = np.can_cast(values.dtype, np.float32)
+        if scaled and exact:
+            self._origins = np.zeros(len(values))
+        elif not exact:  # an offset would use up the digits of float32
+            self._origins = np.clip(0, *(self._ranges() if lows is None else (lows, highs)))
+
+    def _ranges(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        axes = (1, 2, 3)
+        return self.values.min(axes).astype(np.float64), self.values.max(axes).astype(np.float64)
+
+    def part(self, samples: slice, columns: slice, floor: float) -> tuple[Floats, Floats]:
+        """Return some columns of some samples in float32, and each one's variance floor."""
+        values = self.values[samples, :, columns]
+        if self._origins is None:
+            return np.require(values, np.float32, "A"), np.full(len(values), _bounded(floor), "f4")
+        gains = self._gains[samples]
+        floors = np.array([_bounded(floor * gain * gain) for gain in gains.tolist()], np.float32)
+        each = (slice(None), None, None, None)
+        return to_float32(values, self._origins[samples][each], gains[each]), floors
+
+
+def _bounded(floor: float) -> float:
+    return min(max(floor, 1e-36), 1e38)

@@ -1,0 +1,188 @@
+"""The fused encoder: packing its arrays, and running its tasks on threads."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from operator import call
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastfeat.kernels.batches import Batch
+from fastfeat.kernels.dispatch import kernels
+from fastfeat.kernels.distances import BYTE_SIZES, search_form
+from fastfeat.kernels.scaling import Floats
+from fastfeat.kernels.tasks import SHORT_TASK, TASK_BYTES, Layout, Strip, cut_strips
+from fastfeat.kernels.threads import one_blas_thread, run_in_threads
+
+Doubles = NDArray[np.float64]
+
+
+class Recipe(NamedTuple):
+    """The checked settings that decide what the encoder computes."""
+
+    patch_shape: tuple[int, int]
+    stride: tuple[int, int]
+    grid: tuple[int, int]
+    pooling: tuple[str, ...]
+    activation: str
+    threshold: float
+    precision: str
+
+    def layout(self, height: int, width: int, window: int | None = None, hop: int = 1) -> Layout:
+        """Lay windows, or one for the whole width, over a sample no smaller than a patch."""
+        patch, stride, grid = self.patch_shape, self.stride, self.grid
+        rows, columns = (height - patch[0]) // stride[0] + 1, (width - patch[1]) // stride[1] + 1
+        window = min(window or columns, columns)
+        if rows < grid[0] or window < grid[1]:
+            raise ValueError(
+                f"a sample or window of {rows}x{window} patch positions is smaller than "
+                f"grid={grid}; use a coarser grid, or a smaller patch or stride"
+            )
+        windows = (columns - window) // hop + 1
+        return Layout(rows, window, hop if windows > 1 else window, windows, *grid)
+
+
+class FusedEncoder:
+    """A projection and dictionary, packed for the kernel set in use."""
+
+    def __init__(
+        self, recipe: Recipe, dictionary: Floats, projection: Floats, mean: Floats, floor: float
+    ) -> None:
+        self.recipe, self._floor = recipe, floor
+        self._n_atoms, n_components = dictionary.shape
+        self._position_cost = (self._n_atoms + projection.shape[1] + 64) * (n_components + 32)
+        self.n_features = len(recipe.pooling) * recipe.grid[0] * recipe.grid[1] * self._n_atoms
+
+        with one_blas_thread:
+            atoms, rows, shifts = _simplified(recipe, dictionary, projection, mean)
+            projection_form, atom_form = _forms(recipe, rows, atoms)
+        role = "candidates" if recipe.activation == "hard" else "atoms"
+        module = kernels()
+        self._kernel = module.Encoder(
+            module.Packed(np.ascontiguousarray(rows, np.float32), projection_form),
+            shifts.astype(np.float32),
+            module.Packed(np.ascontiguousarray(atoms, np.float32), atom_form, role),
+            recipe.activation,
+            recipe.threshold,
+            recipe.pooling,
+            recipe.patch_shape,
+            recipe.stride,
+        )
+        self._summed_planes = 1 + self._kernel.squares
+        planes = self._summed_planes + self._kernel.peaks
+        self._span_shape = (planes, recipe.grid[0] * self._n_atoms)
+
+    def encode(self, jobs: Sequence[tuple[Batch, Layout]], n_threads: int) -> Floats:
+        """Return a row for each window of each sample."""
+        counts = [len(batch.values) * layout.windows for batch, layout in jobs]
+        features = np.empty((sum(counts), self.n_features), np.float32)
+        tasks: list[Callable[[], None]] = []
+        start = 0
+        for (batch, layout), count in zip(jobs, counts, strict=True):
+            out = features[start : start + count].reshape(-1, layout.windows, self.n_features)
+            tasks += self._tasks(batch, layout, out)
+            start += count
+        run_in_threads(call, tasks, n_threads)
+        return features
+
+    def _tasks(self, batch: Batch, layout: Layout, out: Floats) -> Iterator[Callable[[], None]]:
+        count, height, _, channels = batch.values.shape
+        column_cost = layout.rows * self._position_cost
+        column_bytes = 8 * height * channels * self.recipe.stride[1]  # converted, then staged
+        span_bytes = 8 * self._span_shape[0] * self._span_shape[1]
+        strips = cut_strips(layout, column_cost, column_bytes, span_bytes)
+        together = 1
+        if len(strips) == 1:
+            columns, sample_bytes = strips[0].stop, strips[0].n_spans * span_bytes
+            sample_bytes += 4 * batch.values[0].size
+            cost = min(max(count * columns * column_cost // 16, SHORT_TASK), 4 * SHORT_TASK)
+            together = max(1, min(cost // (columns * column_cost), TASK_BYTES // sample_bytes))
+        for first in range(0, count, together):
+            samples = slice(first, first + together)
+            finish = partial(self._finish, layout, out[samples])
+            merger = _Merger(strips, self._summed_planes, finish)
+            for index, strip in enumerate(strips):
+                yield partial(self._run, batch, samples, layout, strip, partial(merger.add, index))
+
+    def _run(
+        self,
+        batch: Batch,
+        samples: slice,
+        layout: Layout,
+        strip: Strip,
+        deliver: Callable[[Doubles], None],
+    ) -> None:
+        step, width = self.recipe.stride[1], self.recipe.patch_shape[1]
+        columns = slice(strip.start * step, (strip.stop - 1) * step + width)
+        values, floors = batch.part(samples, columns, self._floor)
+        totals = np.zeros((len(values), strip.n_spans, *self._span_shape))
+        self._kernel.accumulate(
+            values, floors, tuple(layout), strip.start, strip.first_span, totals
+        )
+        deliver(totals)
+
+    def _finish(self, layout: Layout, out: Floats, strip: Strip, totals: Doubles) -> None:
+        self._kernel.finish(totals, tuple(layout), strip.first_span, strip.n_finished, out)
+
+
+class _Merger:
+    """Joins the totals of strips from left to right, in whatever order they arrive."""
+
+    def __init__(
+        self, strips: list[Strip], summed_planes: int, finish: Callable[[Strip, Doubles], None]
+    ) -> None:
+        self._strips, self._summed, self._finish = strips, summed_planes, finish
+        self._lock = threading.Lock()
+        self._early: dict[int, Doubles] = {}
+        self._next = 0
+        self._open: Doubles | None = None
+
+    def add(self, index: int, totals: Doubles) -> None:
+        with self._lock:
+            self._early[index] = totals
+            while self._next in self._early:
+                strip, totals = self._strips[self._next], self._early.pop(self._next)
+                if self._open is not None:
+                    shared, summed = totals[:, : self._open.shape[1]], self._summed
+                    shared[:, :, :summed] += self._open[:, :, :summed]
+                    if shared.shape[2] > summed:
+                        np.maximum(shared[:, :, -1], self._open[:, :, -1], out=shared[:, :, -1])
+                if strip.n_finished:
+                    self._finish(strip, totals)
+                is_open = strip.n_finished < strip.n_spans
+                self._open = totals[:, strip.n_finished :] if is_open else None
+                self._next += 1
+
+
+def _simplified(
+    recipe: Recipe, dictionary: Floats, projection: Floats, mean: Floats
+) -> tuple[Doubles, Doubles, Doubles]:
+    """Return atoms, and a map `rows @ patch + shifts`, that give the same responses for less."""
+    atoms, rows = dictionary.astype(np.float64), projection.astype(np.float64)
+    shifts = -rows @ mean
+    if recipe.activation == "threshold":
+        atoms /= 2  # the kernel computes -2 x.c
+    else:  # rounding errors grow with lengths, and a common shift changes no distance
+        middle = atoms.mean(axis=0)
+        atoms, shifts = atoms - middle, shifts - middle
+    # Patches have zero mean, so the rows may too. Nor does a rotation change a distance or a dot
+    # product, and one rotation makes the projection triangular.
+    rotation, rows = np.linalg.qr(rows - rows.mean(axis=1, keepdims=True), mode="complete")
+    return atoms @ rotation, rows, shifts @ rotation
+
+
+def _forms(recipe: Recipe, rows: Doubles, atoms: Doubles) -> tuple[str, str]:
+    """Choose the number formats of the projection and the atoms."""
+    n_atoms, n_components = atoms.shape
+    if recipe.activation == "hard":  # exact either way
+        return "float32", search_form(n_atoms, n_components)
+    # With few atoms or components, rounding errors do not average out and little is saved.
+    if recipe.precision == "float32" or n_components not in BYTE_SIZES or n_atoms < 32:
+        return "float32", "float32"
+    # Whitening with next to no epsilon can amplify even the rounding to int16.
+    noise = 1.3e-5 * np.linalg.norm(rows) * np.sqrt(rows.shape[1])
+    return "int16" if noise < 0.01 * np.sqrt(n_components) else "float32", "int8"

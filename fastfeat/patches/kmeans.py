@@ -1,0 +1,181 @@
+"""K-means with scikit-learn's interface."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastfeat.kernels.distances import Frame, Labels, all_distances, find_nearest
+from fastfeat.kernels.scaling import Floats
+from fastfeat.kernels.threads import one_blas_thread
+from fastfeat.patches import settings
+from fastfeat.patches.lloyd import Lloyd
+
+_TYPES = [np.float64, np.float32]
+
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    """K-means on dense data, with the settings and attributes of scikit-learn's.
+
+    `init` is "k-means++", "random", an array of centres, a function `(X, n_clusters,
+    random_state)`, or "bootstrap", which first clusters the leading `bootstrap_components`
+    principal components. `verbose` prints a line for each start. `copy_x` and `algorithm` change
+    nothing: X is never modified, and Elkan's algorithm finds the same clusters as Lloyd's.
+
+    >>> KMeans(2, init=[[0], [9]]).fit([[0], [1], [8], [9]]).labels_.tolist()
+    [0, 0, 1, 1]
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: Any = None,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+        bootstrap_components: int = 16,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.bootstrap_components = bootstrap_components
+        self.n_jobs = n_jobs
+
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Cluster the rows of X, and keep the start that ends with the lowest inertia."""
+        n_clusters, n_starts = settings.whole("n_clusters", self.n_clusters), self._n_starts()
+        settings.choice("algorithm", self.algorithm, ("lloyd", "elkan"))
+        data = validate_data(self, X, dtype=_TYPES, ensure_all_finite=False)
+        if len(data) < n_clusters:
+            raise ValueError(f"n_samples={len(data)} should be >= n_clusters={n_clusters}")
+        weights, frame = _weights(sample_weight, len(data)), Frame(data, data)
+        problem = Lloyd(
+            frame.enter(data),
+            n_clusters,
+            max_iter=settings.whole("max_iter", self.max_iter),
+            n_threads=settings.threads(self.n_jobs),
+            tol=settings.number("tol", self.tol),
+            weights=weights,
+        )
+        rng = settings.generator(self.random_state)
+        lowest = np.inf
+        for start in range(n_starts):
+            centers, n_iter = problem.run(self._start(problem, data, frame, rng))
+            # Label with the centres as they are stored, so that `predict` agrees.
+            stored = frame.leave(centers).astype(data.dtype)
+            labels, squares = problem.points.nearest(frame.enter(stored))
+            total = float(np.einsum("i,i->", squares, weights))
+            inertia = total / frame.gain / frame.gain
+            if self.verbose:
+                print(f"Start {start + 1}: inertia {inertia:g} after {n_iter} iterations")
+            if start == 0 or total < lowest:
+                lowest = total
+                self.cluster_centers_, self.labels_ = stored, labels
+                self.inertia_, self.n_iter_ = inertia, n_iter
+        self._n_features_out = n_clusters
+        found = np.count_nonzero(np.bincount(self.labels_))
+        if found < n_clusters:
+            message = f"only {found} distinct clusters of n_clusters={n_clusters}; X has duplicates"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def predict(self, X: ArrayLike) -> Labels:
+        """Return the nearest centre of each row."""
+        return self._nearest(X)[0]
+
+    def transform(self, X: ArrayLike) -> NDArray[Any]:
+        """Return the Euclidean distance from each row to each centre."""
+        data = self._checked(X)
+        return all_distances(data, self.cluster_centers_, settings.threads(self.n_jobs), data.dtype)
+
+    def score(
+        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return minus the weighted sum of squared distances to the nearest centres."""
+        distances = self._nearest(X)[1]
+        weights = _weights(sample_weight, len(distances))
+        return -float(np.einsum("i,i,i->", distances, distances, weights))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _checked(self, X: ArrayLike) -> NDArray[Any]:
+        check_is_fitted(self, "cluster_centers_")
+        return validate_data(self, X, dtype=_TYPES, ensure_all_finite=False, reset=False)
+
+    def _nearest(self, X: ArrayLike) -> tuple[Labels, NDArray[np.float64]]:
+        return find_nearest(self._checked(X), self.cluster_centers_, settings.threads(self.n_jobs))
+
+    def _n_starts(self) -> int:
+        count = None if self.n_init == "auto" else settings.whole("n_init", self.n_init)
+        if isinstance(self.init, str):
+            settings.choice("init", self.init, ("k-means++", "random", "bootstrap"))
+            return count or (10 if self.init == "random" else 1)
+        return (count or 10) if callable(self.init) else 1
+
+    def _start(
+        self, problem: Lloyd, data: NDArray[Any], frame: Frame, rng: np.random.Generator
+    ) -> Floats:
+        if isinstance(self.init, str):
+            if self.init == "bootstrap":
+                with one_blas_thread:
+                    return self._bootstrap_start(problem, rng)
+            return (problem.random_start if self.init == "random" else problem.plus_plus_start)(rng)
+        given = self.init
+        if callable(given):
+            state = np.random.RandomState(rng.integers(2**31))
+            given = given(data, problem.n_clusters, random_state=state)
+        centers = check_array(given, dtype=_TYPES, input_name="init")
+        expected = (problem.n_clusters, data.shape[1])
+        if centers.shape != expected:
+            raise ValueError(f"init has the shape {centers.shape}; it must be {expected}")
+        return frame.enter(centers)
+
+    def _bootstrap_start(self, problem: Lloyd, rng: np.random.Generator) -> Floats:
+        count = settings.whole("bootstrap_components", self.bootstrap_components)
+        some = problem.rows[:: max(1, len(problem.rows) // 16384)].astype(np.float64)
+        mean = some.mean(axis=0)
+        some -= mean
+        axes = np.linalg.eigh(some.T @ some)[1][:, -count:]
+        leading = problem.bootstrap_start(rng, problem.rows @ axes.astype(np.float32))
+        return ((leading - mean @ axes) @ axes.T + mean).astype(np.float32)
+
+
+def _weights(sample_weight: ArrayLike | None, count: int) -> NDArray[np.float64]:
+    if sample_weight is None:
+        return np.ones(count)
+    given = np.full(count, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights = check_array(
+        given, dtype=np.float64, order="C", ensure_2d=False, input_name="sample_weight"
+    )
+    if weights.shape != (count,):
+        raise ValueError(f"sample_weight has the shape {weights.shape}; it must be {(count,)}")
+    if weights.min() < 0 or not weights.any():
+        raise ValueError("sample_weight must hold no negative weight, and a non-zero one")
+    return weights

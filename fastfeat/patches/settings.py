@@ -1,0 +1,67 @@
+"""Checks of estimator settings. Each returns the value in its plain form."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from fastfeat.errors import SettingError
+from fastfeat.kernels.threads import thread_count
+
+
+def whole(name: str, value: Any) -> int:
+    """Check a whole number from 1 up."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or not 1 <= int(value) < 2**31:
+        raise SettingError(f"{name} must be a whole number from 1 to 2**31 - 1, not {value!r}")
+    return int(value)
+
+
+def number(name: str, value: Any, least: float = 0, most: float = 1e30) -> float:
+    """Check a number in a closed range."""
+    if not isinstance(value, Real) or not least <= float(value) <= most:
+        raise SettingError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}")
+    return float(value)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    """Check one of some names."""
+    if not isinstance(value, str) or value not in options:
+        raise SettingError(f"{name} must be one of {', '.join(options)}, not {value!r}")
+    return value
+
+
+def lengths(name: str, value: Any, counts: Collection[int] = (2,)) -> tuple[int, ...]:
+    """Check a shape."""
+    if not isinstance(value, tuple | list | np.ndarray) or len(value) not in counts:
+        wanted = " or ".join(map(str, counts))
+        raise SettingError(f"{name} must be {wanted} whole numbers, not {value!r}")
+    return tuple(whole(f"each length of {name}", length) for length in value)
+
+
+def pair(name: str, value: Any) -> tuple[int, int]:
+    """Check (rows, columns)."""
+    rows, columns = lengths(name, value)
+    return rows, columns
+
+
+def steps(stride: Any) -> tuple[int, int]:
+    """Check a stride: one number, or (rows, columns)."""
+    return pair("stride", (stride, stride) if np.isscalar(stride) else stride)
+
+
+def threads(n_jobs: Any) -> int:
+    """Check `n_jobs`, and return the number of threads."""
+    if n_jobs is not None and not isinstance(n_jobs, Integral):
+        raise SettingError(f"n_jobs must be a whole number or None, not {n_jobs!r}")
+    return thread_count(None if n_jobs is None else int(n_jobs))
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """Accept a NumPy generator, or any `random_state` of scikit-learn's."""
+    if isinstance(random_state, Integral | np.random.Generator):
+        return np.random.default_rng(random_state)  # type: ignore[arg-type]
+    return np.random.default_rng(check_random_state(random_state).randint(2**31))
