@@ -16,6 +16,7 @@ Samples = NDArray[np.float32]
 # Peaks, as powers of two. Between the first two, power spectra are far inside float32's range.
 _FAINTEST, _LOUDEST, _LIFTED, _AUDIBLE = -40, 32, -30, -20
 _OPPOSED_BELOW, _RECONCILED_ABOVE = -0.7, -0.3  # correlations; the gap keeps a sign from flapping
+_LAG = 101
 _FADE_SECONDS = 0.05
 _FILTER_REACH = 256  # samples at the lower rate; more than half of soxr's filter
 
@@ -70,7 +71,9 @@ def as_mono(blocks: Iterable[Samples], rate: int) -> Iterator[Samples]:
 
 def _channel_signs(block: Samples, signs: Samples | None) -> Samples:
     signs = np.ones(len(block), np.float32) if signs is None else signs
-    centred = block - block.mean(axis=1, keepdims=True)
+    # Differences remove an offset exactly; the lag is long enough to keep the bass.
+    lag = min(_LAG, block.shape[1] // 2) or 1
+    centred = block[:, lag:] - block[:, :-lag]
     norms = np.sqrt(np.vecdot(centred, centred))
     loudest = norms.argmax()
     was_opposed = signs != signs[loudest]
@@ -105,8 +108,10 @@ def resampled(blocks: Iterable[Samples], rate: int, new_rate: int) -> Iterator[S
             output = stream.resample_chunk(samples[start : start + step], last)
             kept = output[max(0, -position) : None if end is None else max(0, end - position)]
             position += len(output)
-            if len(kept):
-                yield kept if constant is None else np.full_like(kept, constant)
+            if constant is not None:
+                kept[:] = constant
+            # At extreme ratios soxr saves up its output and releases it in bursts.
+            yield from (kept[at : at + BLOCK_SAMPLES] for at in range(0, len(kept), BLOCK_SAMPLES))
 
     for block in blocks:
         if not taken:

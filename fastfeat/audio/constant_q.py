@@ -39,8 +39,8 @@ class _Stage:
     quality: float  # cycles in each filter
     gain: float
     hop: int
+    next_hop: int
     margin: int  # frames at each end of a chunk that its circular convolution spoils
-    decimation: int  # from this stage to the next
 
 
 def cqt(
@@ -85,7 +85,7 @@ def _run_stage(stage: _Stage, signal: Floats, lead: int, spare: int, rows: Float
 
     This stage's signal begins as early once `lead` frames of silence are put before it.
     """
-    hop, margin = stage.hop, stage.margin
+    hop, next_hop, margin = stage.hop, stage.next_hop, stage.margin
     n_frames = rows.shape[1] + 2 * spare
     usual = max(8 * margin, 8192 // hop)
     size = 1 << (min(usual, n_frames + 2 * margin) - 1).bit_length()  # frames in a chunk
@@ -96,7 +96,6 @@ def _run_stage(stage: _Stage, signal: Floats, lead: int, spare: int, rows: Float
     padded[(margin + lead) * hop :][: len(signal)] = signal
     chunks = as_strided(padded, (size * hop, n_chunks), (4, 4 * kept * hop), writeable=False)
 
-    next_hop = hop // stage.decimation
     below = np.empty((n_chunks, kept * next_hop), np.float32) if next_hop < hop else signal
     batch = max(1, _BATCH_SAMPLES // (size * max(hop, len(rows))))
     for first in range(0, n_chunks, batch):
@@ -110,7 +109,7 @@ def _run_stage(stage: _Stage, signal: Floats, lead: int, spare: int, rows: Float
             target = rows[:, max(0, start) : max(0, start + frames.shape[1])]
             target[:] = frames[:, max(0, -start) :][:, : target.shape[1]]
         if next_hop < hop:
-            lowpass = _lowpass(size * next_hop, stage.decimation)
+            lowpass = _lowpass(size * next_hop, hop / next_hop)
             low = fft.irfft(spectra[: len(lowpass)] * lowpass, size * next_hop, axis=0)
             below[first : first + batch] = low[margin * next_hop : -margin * next_hop].T
     return below.ravel() if next_hop < hop else padded[margin * hop :]
@@ -136,26 +135,23 @@ def _plan(
     centres = fmin / rate * 2 ** (np.arange(n_bins) / bins_per_octave)
     edges = centres * (1 + _LOBES / quality)
     stages = []
-    stop, decimated, allowed = n_bins, 1, 1
+    stop, top_hop, allowed = n_bins, hop, 1
     while stop:
         allowed *= _STAGE_RATIO
         first = int(np.searchsorted(edges, _PASSBAND / (2 * allowed)))
         if first < bins_per_octave:  # too few to repay another stage
             first = 0
-        # Frames must stay on whole samples, so only divisors of the hop will do.
-        factors = range(1, min(hop, allowed // decimated) + 1) if first else [1]
-        decimation = max(factor for factor in factors if hop % factor == 0)
-        own = centres[first:stop] * decimated
-        reach = max(
-            0.55 * quality / own[0] if len(own) else 0,
-            2 * _DECIMATION_REACH * decimation if decimation > 1 else 0,
+        # Cutting a spectrum short decimates by any ratio, so the next hop can be a power of two.
+        next_hop = min(hop, 1 << (math.ceil(top_hop / allowed) - 1).bit_length()) if first else hop
+        own = centres[first:stop] * (top_hop / hop)
+        margin = max(
+            math.ceil(0.55 * quality / own[0] / hop) if len(own) else 0,
+            math.ceil(2 * _DECIMATION_REACH / next_hop) if next_hop < hop else 0,
         )
-        if reach:
-            margin, gain = math.ceil(reach / hop), math.sqrt(decimated)
-            stages.append(
-                _Stage(first, tuple(own.tolist()), quality, gain, hop, margin, decimation)
-            )
-        stop, hop, decimated = first, hop // decimation, decimated * decimation
+        if margin:
+            gain = math.sqrt(top_hop / hop)
+            stages.append(_Stage(first, tuple(own.tolist()), quality, gain, hop, next_hop, margin))
+        stop, hop = first, next_hop
     return tuple(stages)
 
 
@@ -181,7 +177,7 @@ def _filter_bank(stage: _Stage, size: int) -> sparse.csr_array:
 
 
 @lru_cache(maxsize=64)
-def _lowpass(n_samples: int, decimation: int) -> Floats:
+def _lowpass(n_samples: int, decimation: float) -> Floats:
     share = np.arange(n_samples // 2 + 1) / (n_samples / 2)
     return (_fade((share - _PASSBAND) / (1 - _PASSBAND)) / decimation).astype(np.float32)[:, None]
 

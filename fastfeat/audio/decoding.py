@@ -24,7 +24,7 @@ _TAG_BYTES = 2**14  # a smaller unread tail is padding or text
 
 # libsndfile mends a header that disagrees with its file, and says so only in its log.
 _CUT_OFF = re.compile(
-    r"(?:data|SSND|Data Size|Riff size) *: (?P<claimed>\d+) \(should be (?P<found>\d+)\)"
+    r"(?:data|SSND|Data Size|Riff size|riff) *: (?P<claimed>\d+) \(should be (?P<found>\d+)\)"
     r"|lacks an end-of-stream bit\.\nOgg ?: Junk after the last page"
 )
 _STRAY_BYTES = re.compile("Exiting parser|Have 0 marker|Resynching")
@@ -74,6 +74,7 @@ class _LibsndfileSource(Source):
         self._path = path
         self._sound = sound
         self._used = False
+        self._rest: Source | None = None
         self.rate = sound.samplerate
         self.channels = sound.channels
         self.frames = self.promised_frames = sound.frames
@@ -86,6 +87,8 @@ class _LibsndfileSource(Source):
         return self._sound.extra_info
 
     def is_cut_off(self) -> bool:
+        if self._rest is not None and self._rest.is_cut_off():
+            return True
         match = _CUT_OFF.search(self._log)
         if match is None or match["claimed"] is None:
             return match is not None
@@ -103,8 +106,9 @@ class _LibsndfileSource(Source):
                 if not self._more_follows():
                     return
                 ignore_length = True
-        rest = _open_with_ffmpeg(self._path, ignore_length=ignore_length)
-        yield from rest.decode(first, count, self.rate, self.channels)
+        rest = self._rest = _open_with_ffmpeg(self._path, ignore_length=ignore_length)
+        with suppress(Undecodable):  # what has been read still stands
+            yield from rest.decode(first, count, self.rate, self.channels)
 
     def _ffmpeg_is_faster(self) -> bool:
         # FFmpeg decodes Opus at 48 kHz only, and a short clip does not repay a second opening.

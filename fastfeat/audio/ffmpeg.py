@@ -6,6 +6,7 @@ file's name nor its content can lead it to a URL or to another file.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -29,8 +30,10 @@ _SEEKS_BY_TIME = ("flac", "matroska", "mov", "wav", "wv")
 _SEEKS_BY_INDEX = ("aac", "mp3")  # bare runs of packets, which FFmpeg would scan for every seek
 _RUN_IN_SECONDS = 1.0  # lossy packets lean on those before them
 _INDEX_STRIDE = 16
+_GATHER_FRAMES = 8192  # holding a whole block as tiny frames makes malloc the main cost
 _NOT_AUDIO = "not audio in a known format, or its header is damaged"
 
+Packets = Iterator["av.Packet[av.AudioStream]"]
 TimedBlocks = Iterator[tuple[float, Block]]
 
 
@@ -40,7 +43,7 @@ class _Header:
     rate: int
     channels: int
     frames: int | None
-    is_estimate: bool
+    is_promise: bool  # the length is stated, not guessed
     origin: float  # the timestamp of the first frame
 
 
@@ -59,13 +62,17 @@ class FFmpegFile(Source):
     def __init__(self, path: str, *, ignore_length: bool = False) -> None:
         self._path = path
         self._options: dict[str, object] = {"ignore_length": 1} if ignore_length else {}
+        self._broke_off = False
 
     def probe(self) -> FFmpegFile:
         """Fill in the rate, channels and length."""
         header = self._header
         self.rate, self.channels, self.frames = header.rate, header.channels, header.frames
-        self.promised_frames = None if header.is_estimate else header.frames
+        self.promised_frames = header.frames if header.is_promise else None
         return self
+
+    def is_cut_off(self) -> bool:
+        return self._broke_off
 
     def read(self, first: int, count: int | None) -> Iterator[Block]:
         return self.decode(first, count, self.rate, self.channels)
@@ -98,8 +105,8 @@ class FFmpegFile(Source):
             escaped = r"\:".join(f"{name}={value}" for name, value in options.items())
             graph = (
                 rf"amovie=filename='fd\:':format_opts='{escaped}':dec_threads=1"
-                f":seek_point={entry.timestamp:f},asetnsamples=n={size}:p=0"
-                f",aformat=sample_fmts=flt:sample_rates={rate}"
+                f":seek_point={entry.timestamp:f},asetnsamples=n={min(size, _GATHER_FRAMES)}:p=0"
+                f",aformat=sample_fmts=flt:sample_rates={rate},asetnsamples=n={size}:p=0"
             )
             with av.open(graph, format="lavfi", container_options={"probesize": "32"}) as decoder:
                 stream = decoder.streams.audio[0]
@@ -109,39 +116,33 @@ class FFmpegFile(Source):
                     if packet.size:
                         samples = np.frombuffer(memoryview(packet), np.float32)
                         yield _seconds(packet), samples.reshape(-1, channels)
+            # The graph takes any fault in the container for its end. FFmpeg shares our offset.
+            if file.tell() < 0.9 * os.fstat(file.fileno()).st_size:
+                raise av.InvalidDataError(0, "much of the file is unread")
 
     def _by_packet(self, entry: _Entry, rate: int, channels: int, size: int) -> TimedBlocks:
         """Pass over damaged packets, and follow changes of format, as in joined files."""
         with _opened(self._path, self._options | entry.options) as (container, stream):
             if entry.timestamp:
                 container.seek(round(entry.timestamp * av.time_base) + (container.start_time or 0))
-            frames = _sound_frames(container, stream)
+            frames = _sound_frames(self._until_broken(container.demux(stream)))
             for _, run in groupby(frames, lambda f: (f.format.name, f.layout.name, f.rate)):
                 converter = av.AudioResampler("flt", f"{channels}c", rate, size)
                 for frame in chain(run, [None]):
                     for block in converter.resample(frame):
                         yield _seconds(block), block.to_ndarray().reshape(-1, channels)
 
+    def _until_broken(self, packets: Packets) -> Packets:
+        try:
+            yield from packets
+        except av.FFmpegError:
+            self._broke_off = True
+
     @cached_property
     def _header(self) -> _Header:
         try:
             with _opened(self._path, self._options) as (container, stream):
-                frame = next(_sound_frames(container, stream), None)
-                if frame is None:
-                    raise Undecodable("holds no audio")
-                name = container.format.name.partition(",")[0]
-                if stream.duration and stream.time_base:
-                    seconds = float(stream.duration * stream.time_base)
-                    # Without a length header (and its encoder delay), the bit rate is the guide.
-                    is_estimate = name not in ("flac", "mov", "mp3", "wv") or (
-                        name == "mp3" and not stream.start_time
-                    )
-                else:
-                    seconds = (container.duration or 0) / av.time_base
-                    is_estimate = name != "matroska" or len(container.streams) > 1
-                frames = round(seconds * frame.rate) if seconds > 0 else None
-                channels = frame.layout.nb_channels
-                return _Header(name, frame.rate, channels, frames, is_estimate, _seconds(frame))
+                return _read_header(container, stream)
         except av.FFmpegError as error:
             raise Undecodable(_NOT_AUDIO) from error
 
@@ -182,11 +183,30 @@ def _opened(path: str, extra: dict[str, object]) -> Iterator[tuple[InputContaine
             yield container, stream
 
 
-def _sound_frames(container: InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
-    with suppress(av.FFmpegError):  # a container that breaks off ends the audio
-        for packet in container.demux(stream):
-            with suppress(av.FFmpegError):
-                yield from stream.decode(packet)
+def _read_header(container: InputContainer, stream: av.AudioStream) -> _Header:
+    packets = container.demux(stream)
+    first = next(packets)
+    frame = next(_sound_frames(chain([first], packets)), None)
+    if frame is None:
+        raise Undecodable("holds no audio")
+    name = container.format.name.partition(",")[0]
+    if stream.duration and stream.time_base:
+        seconds = float(stream.duration * stream.time_base)
+        is_promise = name in ("flac", "mov", "wv")
+    else:
+        seconds = (container.duration or 0) / av.time_base
+        is_promise = name == "matroska" and len(container.streams) == 1
+    if name == "mp3":  # FFmpeg guesses a missing length from the size, so a guess never exceeds it
+        size = (container.size or 0) - (first.pos or 0)
+        is_promise = seconds * (stream.bit_rate or 0) / 8 > 1.01 * size
+    frames = round(seconds * frame.rate) if seconds > 0 else None
+    return _Header(name, frame.rate, frame.layout.nb_channels, frames, is_promise, _seconds(frame))
+
+
+def _sound_frames(packets: Packets) -> Iterator[av.AudioFrame]:
+    for packet in packets:
+        with suppress(av.FFmpegError):
+            yield from packet.decode()
 
 
 def _seconds(item: Any) -> float:

@@ -11,11 +11,11 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
+from scipy import fft, sparse
 
 from fastfeat.audio.arguments import checked_count, checked_positive
 from fastfeat.audio.constant_q import cqt
-from fastfeat.audio.fourier import Floats, Frames
+from fastfeat.audio.frames import Floats, Frames
 
 __all__ = ["chroma", "chroma_from_stft", "cqt", "mel", "mfcc", "mfcc_from_mel", "stft"]
 
@@ -40,10 +40,10 @@ def stft(
     """
     checked_positive("rate", rate)
     frames = Frames(samples, n_fft, hop_length, win_length)
-    output = np.empty((1 + frames.n_fft // 2, frames.count), np.float32)
-    for run, magnitudes in frames.magnitudes():
-        output[:, run] = magnitudes
-    return output
+    output = np.empty((frames.count, 1 + frames.n_fft // 2), np.float32)
+    for run, windowed in frames.runs():
+        np.abs(fft.rfft(windowed), out=output[run])
+    return output.T
 
 
 def mel(
@@ -136,7 +136,8 @@ def chroma_from_stft(
 
 def _filtered(frames: Frames, bank: Floats | sparse.csr_array, power: float) -> Floats:
     output = np.empty((bank.shape[0], frames.count), np.float32)
-    for run, magnitudes in frames.magnitudes():
+    for run, windowed in frames.runs():
+        magnitudes = np.abs(fft.rfft(windowed.T, axis=0))
         if power != 1:
             magnitudes **= power
         output[:, run] = bank @ magnitudes

@@ -1,4 +1,4 @@
-"""Short-time Fourier magnitudes, a cache-sized run of frames at a time."""
+"""Windowed frames for the short-time Fourier transform, a cache-sized run at a time."""
 
 from __future__ import annotations
 
@@ -8,13 +8,12 @@ from functools import lru_cache
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, NDArray
-from scipy import fft
 
 from fastfeat.audio.arguments import checked_count, checked_samples
 
 Floats = NDArray[np.float32]
 
-_RUN_SAMPLES = 2**17
+_RUN_SAMPLES = 2**16
 
 
 class Frames:
@@ -31,20 +30,25 @@ class Frames:
         self._signal = checked_samples(samples)
         self.count = 1 + len(self._signal) // self._hop
 
-    def magnitudes(self) -> Iterator[tuple[slice, Floats]]:
-        """Yield runs of frame numbers, each with a scratch array of (bins, frames)."""
+    def runs(self) -> Iterator[tuple[slice, Floats]]:
+        """Yield runs of frame numbers, each with its (frames, n_fft) in one reused array."""
         padded = np.zeros(len(self._signal) + self.n_fft, np.float32)
         padded[self.n_fft // 2 :][: len(self._signal)] = self._signal
         frames = as_strided(padded, (self.count, self.n_fft), (4 * self._hop, 4), writeable=False)
-        window = _hann(self._win_length, self.n_fft)
-        step = max(4, _RUN_SAMPLES // self.n_fft - 4)
-        for start in range(0, self.count, step):
-            run = slice(start, start + step)
-            yield run, np.abs(fft.rfft((frames[run] * window).T, axis=0))
+        windows = _hann_windows(self._win_length, self.n_fft)
+        scratch = np.empty_like(windows[: self.count])
+        for start in range(0, self.count, len(scratch)):
+            run = slice(start, start + len(scratch))
+            windowed = scratch[: self.count - start]
+            # A copy and one flat product beat a product that broadcasts over overlapping rows.
+            windowed[:] = frames[run]
+            windowed *= windows[: len(windowed)]
+            yield run, windowed
 
 
-@lru_cache(maxsize=16)
-def _hann(win_length: int, n_fft: int) -> Floats:
-    window = np.zeros(n_fft, np.float32)
-    window[(n_fft - win_length) // 2 :][:win_length] = np.hanning(win_length + 1)[:-1]
-    return window
+@lru_cache(maxsize=8)
+def _hann_windows(win_length: int, n_fft: int) -> Floats:
+    # The FFT takes four frames at once; a count near a power of two would collide in the cache.
+    windows = np.zeros((_RUN_SAMPLES // n_fft // 8 * 8 + 4, n_fft), np.float32)
+    windows[:, (n_fft - win_length) // 2 :][:, :win_length] = np.hanning(win_length + 1)[:-1]
+    return windows

@@ -1,0 +1,168 @@
+"""What happens to decoded samples: their checks, level, mono mix and rate."""
+
+import numpy as np
+import pytest
+import soundfile as sf
+import soxr
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fastfeat import AudioError, AudioWarning, read_audio
+from fastfeat.audio.reading import Excerpt, clip_name, open_audio
+from fastfeat.audio.sources import BLOCK_SAMPLES
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+RATE = 22_050
+RATES = st.sampled_from([1000, 8000, 11_025, 22_050, 44_100, 44_101, 48_000, 192_000])
+NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, (3 * BLOCK_SAMPLES, 2))
+
+
+def tone(hz, length, rate=RATE):
+    return np.sin(2 * np.pi * hz * np.arange(length) / rate)
+
+
+def mono(samples, rate=RATE, sample_rate=None):
+    return read_audio((samples, rate), sample_rate)[0]
+
+
+@given(RATES, RATES, st.floats(0.6, 3))
+def test_resampling_in_blocks_equals_resampling_the_whole(rate, new_rate, seconds):
+    samples = NOISE[: round(seconds * rate), 0].astype(np.float32)
+    samples[[0, -1]] = 0  # so that holding the ends is padding with silence
+    result = mono(samples, rate, new_rate)
+    expected = soxr.resample(np.pad(samples, rate), rate, new_rate)[new_rate:]
+    assert abs(len(result) - len(samples) * new_rate / rate) <= 0.5
+    np.testing.assert_allclose(result, expected[: len(result)], atol=2e-5)
+
+
+@given(RATES, RATES, st.integers(1, 5000), st.floats(-1, 1, width=16))
+def test_a_constant_level_stays_exactly_constant(rate, new_rate, length, level):
+    assert set(mono(np.full(length, level), rate, new_rate)) == {level}
+
+
+def test_an_offset_makes_no_click_at_the_ends():
+    quiet = 1e-3 * tone(440, 44_100, 44_100)
+    shifted = mono(quiet + 0.5, 44_100, RATE)
+    np.testing.assert_allclose(shifted - 0.5, mono(quiet, 44_100, RATE), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "rate", "new_rate"),
+    [((4000,), 1000, 768_000), ((20_000, 64), 8000, 48_000), ((10**6,), 768_000, 1000)],
+)
+def test_blocks_are_bounded_whatever_the_rates_and_channels(shape, rate, new_rate):
+    with open_audio((np.resize(NOISE, shape), rate)) as stream:
+        lengths = [len(block) for block in stream.blocks(new_rate)]
+    assert sum(lengths) == round(shape[0] * new_rate / rate)
+    assert 0 < min(lengths) <= max(lengths) <= BLOCK_SAMPLES
+
+
+def test_ordinary_stereo_is_the_plain_mean():
+    np.testing.assert_allclose(mono(NOISE), NOISE.mean(axis=1), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "gains", [(1, 0), (0, 1), (1, -1), (0.9, -1), (1, -1, 1, -1), (1, 0, 0, 0, -0.5, -0.5)]
+)
+@pytest.mark.parametrize("offset", [0, 0.4])
+def test_silent_and_opposed_channels_do_not_cancel_the_sound(gains, offset):
+    sound = 0.01 * NOISE[:, 0]
+    mixed = mono(np.outer(sound, gains) + offset)
+    expected = np.abs(gains).mean() * (sound - sound.mean())
+    np.testing.assert_allclose(mixed - mixed.mean(dtype=np.float64), expected, atol=1e-6)
+
+
+def test_the_mix_does_not_jump_when_a_channel_changes_sides():
+    left = tone(50, 2 * BLOCK_SAMPLES)
+    right = left * np.linspace(1, -1, len(left))
+    mixed = mono(np.column_stack([left, right]))
+    assert np.abs(np.diff(mixed)).max() < 1.1 * np.abs(np.diff(left)).max()
+    assert np.abs(mixed[-500:]).max() > 0.95
+
+
+def test_offsets_of_opposite_sign_in_silence_stay_constant():
+    assert len(set(mono(np.tile([0.15, -0.1], (2 * BLOCK_SAMPLES, 1))))) == 1
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e-42, 1e-20, 1e20, 6e38, 1e300])
+def test_extreme_levels_neither_overflow_nor_vanish(scale, tmp_path):
+    sf.write(tmp_path / "clip.wav", NOISE * scale, 44_100, "DOUBLE")
+    expected = mono(NOISE, 44_100, RATE)
+    for clip in (tmp_path / "clip.wav", (NOISE * scale, 44_100)):
+        samples, _ = read_audio(clip)
+        assert 1e-25 < np.mean(samples**2) < 1e25
+        np.testing.assert_allclose(samples / samples.std(), expected / expected.std(), atol=1e-4)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e-13, 1e200])
+def test_an_extreme_stretch_leaves_the_sound_after_it_alone(scale):
+    samples = NOISE[:, 0].copy()
+    samples[:BLOCK_SAMPLES] *= scale
+    np.testing.assert_allclose(mono(samples)[BLOCK_SAMPLES:], samples[BLOCK_SAMPLES:], atol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", ">i2", "u2", "i4", "i8", "f2", ">f4", "g"])
+def test_any_real_type_is_scaled_as_a_file_of_it_would_be(dtype):
+    dtype = np.dtype(dtype)
+    values = np.array([-1, -0.5, 0, 0.25])
+    scale = 1 if dtype.kind == "f" else 2.0 ** (8 * dtype.itemsize - 1)
+    stored = ((values + (dtype.kind == "u")) * scale).astype(dtype)
+    np.testing.assert_array_equal(mono(stored), values)
+
+
+def test_a_list_of_small_integers_is_not_lost():
+    samples = mono([0, 100, -200])
+    np.testing.assert_array_equal(samples / samples[1], [0, 1, -2])
+    assert samples[1] ** 2 > 1e-25
+
+
+def test_blocks_never_share_memory_with_the_callers_array():
+    samples = NOISE[:100, 0].astype(np.float32)
+    with open_audio((samples, RATE)) as stream:
+        assert not np.shares_memory(next(stream.blocks(None)), samples)
+
+
+@pytest.mark.parametrize(
+    ("clip", "cause"),
+    [
+        ((RATE, NOISE), "swap it"),
+        ((NOISE.T, RATE), "channels first"),
+        ((np.zeros((100, 65)), RATE), "over the limit of 64"),
+        ((np.zeros((4, 4, 4)), RATE), r"\(frames, channels\)"),
+        ((np.zeros(0), RATE), "holds no audio"),
+        ((np.zeros(9, complex), RATE), "real numbers"),
+        (([[1, 2], [3]], RATE), "differ in length"),
+        ((np.array([0, np.nan]), RATE), "NaN or infinite"),
+        ((NOISE, 999), "outside 1 to 768 kHz"),
+        ((NOISE, 44.1), "whole number"),
+        ((NOISE, np.nan), "whole number"),
+        ((NOISE, None), "whole number"),
+        (NOISE, r"a \(samples, rate\) pair, not ndarray"),
+        (Excerpt("a.wav", 2, 1), "end must come after"),
+        (Excerpt("a.wav", -1), "must be seconds"),
+        (Excerpt("a.wav", "1:30"), "must be seconds"),
+    ],
+)
+def test_an_unusable_clip_is_refused_with_the_cause(clip, cause):
+    with pytest.raises(AudioError, match=cause):
+        read_audio(clip)
+
+
+@pytest.mark.parametrize("sample_rate", [0, 22.05, 10**7, "22050"])
+def test_an_unusable_target_rate_is_not_blamed_on_the_clip(sample_rate):
+    with pytest.raises(ValueError, match=r"^sample_rate must be"):
+        read_audio((NOISE, RATE), sample_rate)
+
+
+def test_an_excerpt_that_overruns_its_file_gives_what_there_is(tmp_path):
+    sf.write(tmp_path / "clip.wav", NOISE[:RATE], RATE)
+    assert len(read_audio(Excerpt(tmp_path / "clip.wav", 0, 1.01))[0]) == RATE
+    with pytest.warns(AudioWarning, match="ends before the excerpt"):
+        assert len(read_audio(Excerpt(tmp_path / "clip.wav", 0.5, 9))[0]) == RATE // 2
+
+
+def test_a_clip_is_named_by_its_path_and_times():
+    clips = ["a.wav", Excerpt("a.wav"), Excerpt("a.wav", 1.5), Excerpt("a.wav", None, 3600.25)]
+    names = ["a.wav", "a.wav", "a.wav [1.5 s to end]", "a.wav [0 s to 3600.25 s]"]
+    assert [clip_name(clip) for clip in clips] == names
