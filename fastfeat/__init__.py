@@ -5,18 +5,22 @@ The public names load on first use, so importing the package costs nothing and
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 __version__ = "0.1.0"
 
-if TYPE_CHECKING:
-    from fastfeat.errors import AudioError as AudioError
-
 _MODULES = {
-    "audio.reading": ["read_audio"],
+    "audio.reading": ["Excerpt", "read_audio"],
     "audio.spectrograms": ["chroma", "cqt", "mel", "mfcc", "stft"],
     "cnn.estimator": ["PatternCNN"],
-    "errors": ["AudioError", "AudioWarning", "DataError", "FastfeatError", "ModelFileError"],
+    "errors": [
+        "AudioError",
+        "AudioWarning",
+        "DataError",
+        "FastfeatError",
+        "ModelFileError",
+        "SettingError",
+    ],
     "models.classifier": ["AudioClassifier"],
     "models.encoder": ["AudioEncoder"],
     "models.loading": ["load"],

@@ -1,0 +1,3 @@
+from fastfeat.cli.main import main
+
+main(prog_name="fastfeat")

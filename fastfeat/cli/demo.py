@@ -1,0 +1,40 @@
+"""`fastfeat demo`: the whole job, on music that it synthesises."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastfeat.audio.band import BASE_RATE
+from fastfeat.audio.synthesis import STYLES, compose
+from fastfeat.cli import inputs
+from fastfeat.cli.evaluating import summary
+from fastfeat.cli.options import Job
+from fastfeat.models.corpus import Corpus
+from fastfeat.models.evaluation import train_and_test
+
+_TRAINING_PIECES, _TEST_PIECES = 20, 10  # of each style
+_SECONDS = 6.0
+_NEXT = """
+Next, put your own audio in one subfolder a class, such as music/jazz and music/rock:
+
+  fastfeat evaluate music              see how well it can be told apart
+  fastfeat train music -o music.ffm    train a model
+  fastfeat predict music.ffm song.mp3  label new files"""
+
+
+def demo(job: Job, **recipe: Any) -> None:
+    rng = np.random.default_rng(recipe["seed"])
+    styles = list(STYLES) * (_TRAINING_PIECES + _TEST_PIECES)
+    with job.start() as (terminal, running):
+        model = inputs.recipe(**recipe, encoder=None, **running)
+        pieces = []
+        for style in styles:
+            pieces.append((compose(style, _SECONDS, rng, BASE_RATE), BASE_RATE))
+            terminal.progress("Composing", len(pieces), len(styles))
+        corpus = Corpus.labelled(pieces, styles)
+        evaluation = train_and_test(model, corpus, _TRAINING_PIECES * len(STYLES))
+    print(f"Composed {len(pieces)} pieces in {len(STYLES)} styles; a third were held out.\n")
+    print(summary(evaluation))
+    print(_NEXT)

@@ -1,0 +1,84 @@
+"""Turn the paths on a command line into clips, training sets and models."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from fastfeat.audio.datasets import Dataset, read_dataset
+from fastfeat.audio.folders import find_audio
+from fastfeat.cli.terminal import Terminal
+from fastfeat.errors import DataError, ModelFileError
+from fastfeat.models.classifier import AudioClassifier
+from fastfeat.models.encoder import AudioEncoder
+from fastfeat.models.loading import load
+
+
+def audio_files(paths: Sequence[str]) -> list[str]:
+    """Return the named files and the audio within the named folders."""
+    files = list(find_audio(paths))
+    if not files:
+        raise DataError(f"{', '.join(paths)}: no audio files there")
+    return files
+
+
+def dataset(path: str, depth: int, terminal: Terminal) -> Dataset:
+    """Read a folder or a manifest, and pass on what is odd about it."""
+    found = read_dataset(path, depth=depth)
+    for note in found.notes:
+        terminal.note(note)
+    return found
+
+
+def chosen_splits(data: Dataset, names: list[str] | None) -> Dataset:
+    """Select splits where taking them all unasked would mix training clips with test clips."""
+    if names is None and len(data.split_names) > 1:
+        raise click.UsageError(
+            f"the manifest has the splits {', '.join(data.split_names)}; "
+            "choose with --split, or take them all with --split all"
+        )
+    return data.select(names or ["all"])
+
+
+def announce(labels: Sequence[str], terminal: Terminal) -> None:
+    """Say how many clips each class has."""
+    counts = ", ".join(f"{label} {count}" for label, count in sorted(Counter(labels).items()))
+    terminal.note(f"Found {len(labels)} clips: {counts}")
+
+
+def load_classifier(path: str) -> AudioClassifier:
+    """Open a model that can label audio."""
+    model = load(path)
+    if not isinstance(model, AudioClassifier):
+        raise ModelFileError(
+            f"{path}: holds a {type(model).__name__}, not a classifier; use fastfeat train"
+        )
+    return model
+
+
+def load_encoder(path: str) -> AudioEncoder:
+    """Open an encoder, or take the one within a classifier."""
+    model = load(path)
+    if isinstance(model, AudioClassifier):
+        return model.encoder_
+    if not isinstance(model, AudioEncoder):
+        raise ModelFileError(
+            f"{path}: holds a {type(model).__name__}, which reads arrays, not audio; "
+            "make an encoder with fastfeat learn"
+        )
+    return model
+
+
+def recipe(
+    preset: str | None, settings: dict[str, Any], seed: int, encoder: str | None, **running: Any
+) -> AudioClassifier:
+    """Return the untrained classifier that the options describe, with its settings checked."""
+    shared = load_encoder(encoder) if encoder else None
+    model = AudioClassifier(
+        preset or "default", settings=settings, encoder=shared, random_state=seed, **running
+    )
+    model.plan()
+    return model

@@ -1,0 +1,82 @@
+"""Standard error: progress, notes and warnings. Users' text is never markup or a control code."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import warnings
+from typing import Any, Self
+
+
+def printable(text: object) -> str:
+    """Return `text` on one line, with control codes and undecodable bytes spelled out."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+class Terminal:
+    """Shows progress and warnings for the length of a `with` block.
+
+    Progress is bars on a terminal and a line for each stage elsewhere. `quiet` leaves only
+    the warnings.
+    """
+
+    def __init__(self, quiet: bool, bars: bool = True, stages: bool = True) -> None:
+        self._quiet = quiet
+        self._names_stages = stages and not quiet
+        self._bars = _progress_bars() if bars and not quiet and sys.stderr.isatty() else None
+        self._tasks: dict[str, Any] = {}
+        self._said: set[str] = set()
+        self._lock = threading.RLock()  # networks report epochs from their own threads
+        self._warnings = warnings.catch_warnings()
+
+    def __enter__(self) -> Self:
+        self._warnings.__enter__()
+        warnings.showwarning = lambda message, *_, **__: self.once(f"warning: {message}")
+        if self._bars:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        if self._bars:
+            self._bars.stop()
+        self._warnings.__exit__(*exception)
+
+    def note(self, line: str) -> None:
+        """Say something that `quiet` may hide."""
+        if not self._quiet:
+            self.once(line)
+
+    def once(self, line: str) -> None:
+        """Say a line unless it has been said, as several passes meet the same file."""
+        with self._lock:
+            if line not in self._said:
+                self._said.add(line)
+                print(printable(line), file=sys.stderr, flush=True)
+
+    def progress(self, title: str, done: int, total: int) -> None:
+        """Move the bar of a stage."""
+        if not self._bars:
+            if self._names_stages:
+                self.once(f"{title}...")
+            return
+        with self._lock:
+            if title not in self._tasks:
+                self._tasks[title] = self._bars.add_task(title)
+            elif not done:
+                self._bars.reset(self._tasks[title])
+            self._bars.update(self._tasks[title], completed=done, total=total, visible=done < total)
+
+
+def _progress_bars() -> Any:
+    from rich import progress
+    from rich.console import Console
+
+    return progress.Progress(
+        progress.TextColumn("{task.description:<23}"),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )

@@ -1,0 +1,105 @@
+"""Fit a head, choosing its penalty and its sharpness on clips that it has not seen."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+from fastfeat.models.blas import blas_threads
+from fastfeat.models.corpus import Corpus, balancing_weights
+from fastfeat.models.folds import Indices, calibration_splits
+from fastfeat.models.head import Head, Scores
+from fastfeat.models.learners import alphas_to_try, fit_scorers
+from fastfeat.models.runner import Runner
+from fastfeat.models.settings import Settings
+from fastfeat.storage import State
+
+_FOLDS = 5
+_ENOUGH_TO_TUNE = 500  # held-out clips
+_ENOUGH_TO_CALIBRATE = 100
+
+
+def fit_head(
+    corpus: Corpus,
+    described: Sequence[State],
+    settings: Settings,
+    withheld: Collection[str],
+    runner: Runner,
+    seed: int,
+) -> Head:
+    """Return the calibrated head for clips that `Pipeline.describe` described.
+
+    `withheld` has the fingerprints of the clips that supervised features never saw. Only those
+    can show how sure the head may be; if it is empty, any clip can.
+    """
+
+    def fit(indices: Indices, alphas: Sequence[float]) -> list[Head]:
+        clips = [described[index] for index in indices]
+        return fit_uncalibrated(clips, corpus.labels[indices], settings, alphas, seed, runner)
+
+    fingerprints = [clip["fingerprint"] for clip in described]
+    if withheld:
+        unseen = np.isin(fingerprints, list(withheld))
+        splits = [(np.flatnonzero(~unseen), np.flatnonzero(unseen))]
+    else:
+        splits = calibration_splits(
+            corpus.labels, corpus.groups, corpus.clips, fingerprints, _FOLDS, seed
+        )
+    alphas = alphas_to_try(settings)
+    enough = _ENOUGH_TO_TUNE if len(alphas) > 1 else _ENOUGH_TO_CALIBRATE
+    splits = splits[: np.searchsorted(np.cumsum([len(held) for _, held in splits]), enough) + 1]
+    everything = np.arange(len(corpus))
+    if not splits:  # one clip a class: nothing to tune on, and the targets keep it modest
+        splits, alphas = [(everything, everything)], alphas[-1:]
+
+    scores = []
+    for done, (kept, held) in enumerate(splits):
+        runner.progress("Fitting the classifier", done, len(splits) + 1)
+        clips = [described[index] for index in held.tolist()]
+        scores.append([head.clip_scores(clips) for head in fit(kept, alphas)])
+    truth = corpus.labels[np.concatenate([held for _, held in splits])]
+    fits = [fit_sharpness(candidate, truth) for candidate in np.concatenate(scores, axis=1)]
+    best = int(np.argmin([loss for _, loss in fits]))
+    (head,) = fit(everything, [alphas[best]])
+    runner.progress("Fitting the classifier", len(splits) + 1, len(splits) + 1)
+    return replace(head, sharpness=fits[best][0])
+
+
+def fit_uncalibrated(
+    described: Sequence[State],
+    labels: Indices,
+    settings: Settings,
+    alphas: Sequence[float],
+    seed: int,
+    runner: Runner,
+) -> list[Head]:
+    """Return a head for each alpha, with equal weight for classes and for a class's clips."""
+    counts = [len(clip["weights"]) for clip in described]
+    shares = np.concatenate([clip["weights"] / clip["weights"].sum() for clip in described])
+    weights = shares * np.repeat(balancing_weights(labels), counts)
+    rows = np.concatenate([clip["rows"] for clip in described])
+    with blas_threads(runner.n_threads):
+        scorers = fit_scorers(
+            rows, np.repeat(labels, counts), weights, settings, alphas, seed, runner.n_threads
+        )
+    return [Head(scorer, settings["vote"]) for scorer in scorers]
+
+
+def fit_sharpness(scores: Scores, labels: Indices) -> tuple[float, float]:
+    """Return the factor on the scores whose softmax fits the labels best, and its loss."""
+    # Laplace's rule: n right answers out of n justify (n + 1) / (n + 2), not certainty.
+    doubt = 1 / (np.bincount(labels)[labels, None] + 2)
+    is_true = labels[:, None] == np.arange(scores.shape[1])
+    targets = np.where(is_true, 1 - doubt, doubt / (scores.shape[1] - 1))
+    targets *= balancing_weights(labels)[:, None] / len(labels)
+    spread = max(float(scores.std(axis=1).mean()), 1e-9)
+
+    def loss(exponent: float) -> float:
+        return float(-(targets * log_softmax(np.exp(exponent) / spread * scores, axis=1)).sum())
+
+    best = minimize_scalar(loss, bounds=(-4, 4), method="bounded")
+    return float(np.exp(best.x) / spread), float(best.fun)

@@ -1,0 +1,104 @@
+"""Features from one learned patch dictionary for each view."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastfeat.audio.band import Band
+from fastfeat.audio.front_end import Spectrogram, frame_rate
+from fastfeat.audio.listener import Heard
+from fastfeat.errors import DataError, SettingError
+from fastfeat.models.runner import Runner
+from fastfeat.models.scorers import Matrix
+from fastfeat.models.settings import Settings, estimator_for
+from fastfeat.patches.encoder import PatchEncoder
+from fastfeat.patches.sampling import sample_patches
+from fastfeat.storage import State
+
+_MAX_PADDING = 8192  # rows or columns
+
+
+@dataclass(frozen=True)
+class PatchFeatures:
+    """A row for each segment, or for each of its windows, with the views side by side."""
+
+    encoders: list[PatchEncoder]
+    settings: Settings
+    band: Band
+
+    @classmethod
+    def fit(
+        cls,
+        clips: Iterable[Heard],
+        n_clips: int,
+        settings: Settings,
+        band: Band,
+        runner: Runner,
+        seed: int,
+    ) -> PatchFeatures:
+        """Learn the dictionaries from an equal share of patches from each of `n_clips` clips."""
+        rng = np.random.default_rng(seed)
+        encoders = [
+            estimator_for(settings, view, random_state=seed + index, n_jobs=runner.n_threads)
+            for index, view in enumerate(settings["views"])
+        ]
+        samples: list[list[Matrix]] = [[] for _ in encoders]
+        for heard in clips:
+            for index, encoder in enumerate(encoders):
+                parts = [_padded(segment[index], encoder) for segment in heard.spectrograms]
+                share = -(-encoder.n_patches // n_clips)
+                samples[index].append(sample_patches(parts, encoder.patch_shape, share, rng))
+        if not samples[0]:
+            raise DataError("none of the clips can be used")
+        for done, encoder in enumerate(encoders):
+            runner.progress("Learning atoms", done, len(encoders))
+            patches = np.concatenate(samples.pop(0))
+            if len(patches) < encoder.n_atoms:
+                raise DataError(
+                    f"the clips hold only {len(patches)} patches for {encoder.n_atoms} atoms; "
+                    "add audio, or lower n_atoms"
+                )
+            encoder.fit_patches(patches).set_params(n_jobs=1)
+        runner.progress("Learning atoms", len(encoders), len(encoders))
+        return cls(encoders, settings, band)
+
+    def rows(self, spectrograms: list[Spectrogram]) -> Matrix:
+        """Return the features of one segment."""
+        parts = []
+        views = self.settings["views"]
+        for encoder, view, spectrogram in zip(self.encoders, views, spectrograms, strict=True):
+            if self.settings["window_seconds"] is None:
+                parts.append(encoder.transform([_padded(spectrogram, encoder)]))
+                continue
+            positions = frame_rate(view, self.band) / np.broadcast_to(encoder.stride, 2)[1]
+            window = max(encoder.grid[1], round(self.settings["window_seconds"] * positions))
+            hop = max(1, round(window * (1 - self.settings["window_overlap"])))
+            parts.append(encoder.transform_windows(_padded(spectrogram, encoder), window, hop))
+        n_windows = min(map(len, parts))  # views round a window's length differently
+        return np.hstack([part[:n_windows] for part in parts])
+
+    def parts(self) -> list[PatchEncoder]:
+        """Return the fitted estimators within."""
+        return self.encoders
+
+    def to_state(self) -> State:
+        return {"encoders": [encoder.to_state() for encoder in self.encoders]}
+
+    @classmethod
+    def from_state(cls, state: State, settings: Settings, band: Band) -> PatchFeatures:
+        encoders = [PatchEncoder.from_state(one).set_params(n_jobs=1) for one in state["encoders"]]
+        return cls(encoders, settings, band)
+
+
+def _padded(spectrogram: Spectrogram, encoder: PatchEncoder) -> Spectrogram:
+    """Surround a spectrogram with silence until every pooling cell has a patch."""
+    needed = np.add(encoder.patch_shape, np.multiply(encoder.stride, np.subtract(encoder.grid, 1)))
+    rows, columns = np.maximum(0, needed - spectrogram.shape)
+    if not (rows or columns):
+        return spectrogram
+    if max(rows, columns) > _MAX_PADDING:
+        raise SettingError("patch_shape, stride and grid reach far beyond the spectrogram")
+    return np.pad(spectrogram, [(0, rows), (columns // 2, columns - columns // 2)])

@@ -1,0 +1,174 @@
+"""A fitted path from clips to rows of features, and the tasks that run it on one clip."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from importlib import import_module
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastfeat.audio.band import Band
+from fastfeat.audio.front_end import Spectrogram
+from fastfeat.audio.listener import MIN_SECONDS, Effort, Heard, Listener, Recording
+from fastfeat.audio.reading import MAX_RATE, MIN_RATE, Clip
+from fastfeat.audio.segments import Sound, Span, equal_spans, is_faint, sliding_spans
+from fastfeat.kernels.threads import map_in_threads
+from fastfeat.models.cache import MemoryCache, digest
+from fastfeat.models.patch_features import PatchFeatures
+from fastfeat.models.runner import clip_identity
+from fastfeat.models.scorers import Matrix
+from fastfeat.models.settings import MAX_SEGMENT_SECONDS, Settings, checked, storable
+from fastfeat.storage import State
+
+RowValues = Callable[[Matrix], NDArray[Any]]
+
+
+class Features(Protocol):
+    def rows(self, spectrograms: list[Spectrogram]) -> Matrix: ...
+
+    def parts(self) -> list[Any]: ...
+
+    def to_state(self) -> State: ...
+
+
+def features_class(settings: Settings) -> Any:
+    """Return the kind of features that the settings name. Only networks bring in Numba."""
+    if settings["features"] == "patches":
+        return PatchFeatures
+    return import_module("fastfeat.models.network_features").NetworkFeatures
+
+
+def hear(
+    listener: Listener, settings: Settings, memory: MemoryCache, clip: Clip, effort: Effort
+) -> Heard:
+    """Return a training clip's spectrograms, from memory if an earlier pass left them there."""
+    copies = [(shift, 1.0) for shift in settings["key_shifts"]]
+    copies += [(0.0, tempo) for tempo in settings["tempos"]]
+    key = (listener.band, listener.segment_seconds, clip_identity(clip))
+    seconds = settings["max_training_seconds"]
+    return memory.get(key, partial(listener.hear, clip, effort, seconds, copies))
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Settings, and the listener and features that were fitted with them."""
+
+    settings: Settings
+    listener: Listener
+    features: Features
+
+    def describe(self, memory: MemoryCache, clip: Clip, effort: Effort) -> State:
+        """Return a clip's weighted rows for training; the first `n_original` are not augmented."""
+        heard = hear(self.listener, self.settings, memory, clip, effort)
+        parts = list(map_in_threads(self.features.rows, heard.spectrograms, effort.n_threads))
+        counts = [len(part) for part in parts]
+        return {
+            "rows": np.concatenate(parts),
+            "weights": np.repeat(np.divide(heard.lengths, counts), counts),
+            "n_original": sum(counts[: heard.n_original]),
+            "is_whole": heard.is_whole,
+            "fingerprint": heard.fingerprint,
+            "notes": heard.notes,
+        }
+
+    def summarise(self, values: RowValues, clip: Clip, effort: Effort) -> State:
+        """Return the mean of `values` over all of a clip's rows, weighted by sounding length."""
+        recording = Recording(clip, effort)
+        sounds = self.listener.sounds(recording.blocks(self.listener.band.rate))
+        mean = self._mean(values, sounds, effort.n_threads)
+        if mean is None:
+            raise recording.silence_error()
+        notes = self.listener.cautions(recording)
+        return {"mean": mean, "fingerprint": recording.fingerprint, "notes": notes}
+
+    def timeline(
+        self, values: RowValues, seconds: float, hop: float | None, clip: Clip, effort: Effort
+    ) -> State:
+        """Return the times of a clip's stretches, and `summarise`'s mean for those with sound."""
+        recording, rate = Recording(clip, effort), self.listener.band.rate
+        blocks, length = recording.blocks(rate), round(seconds * rate)
+        if hop is None:
+            spans = equal_spans(blocks, length)
+        else:
+            spans = sliding_spans(blocks, length, round(hop * rate))
+
+        def summarise(span: Span) -> tuple[int, int, NDArray[Any] | None]:
+            effort.check()
+            mean = self._mean(values, self.listener.sounds([span.samples]), 1)
+            return span.start, span.start + len(span.samples), mean
+
+        stretches = list(map_in_threads(summarise, spans, effort.n_threads))
+        means = [mean for _, _, mean in stretches if mean is not None]
+        if not means:
+            raise recording.silence_error()
+        return {
+            "times": np.array([stretch[:2] for stretch in stretches]) / rate,
+            "has_sound": np.array([mean is not None for _, _, mean in stretches]),
+            "means": np.array(means),
+            "notes": self.listener.cautions(recording),
+        }
+
+    def _mean(
+        self, values: RowValues, sounds: Iterable[Sound], n_threads: int
+    ) -> NDArray[np.float64] | None:
+        def summed(sound: Sound) -> tuple[int, int, NDArray[np.float64]]:
+            rows = self.features.rows(self.listener.spectrograms(sound))
+            length = len(sound.samples)
+            return sound.decibels, length, length * values(rows).mean(axis=0, dtype=np.float64)
+
+        # Which segments are faint is known only at the end, so keep a sum for each level.
+        sums: dict[int, Any] = {}
+        lengths: dict[int, int] = {}
+        for decibels, length, total in map_in_threads(summed, sounds, n_threads):
+            sums[decibels] = sums.get(decibels, 0) + total
+            lengths[decibels] = lengths.get(decibels, 0) + length
+        levels = [level for level in sorted(sums) if not is_faint(level, max(sums))]
+        if not levels:
+            return None
+        return np.sum([sums[level] for level in levels], 0) / sum(map(lengths.__getitem__, levels))
+
+    @cached_property
+    def n_features(self) -> int:
+        """The length of a row, found by running the whole path on a moment of noise."""
+        length = round(MIN_SECONDS * self.listener.band.rate)
+        noise = np.random.default_rng(0).standard_normal(length, np.float32)
+        return self.features.rows(self.listener.spectrograms(Sound(noise, 0))).shape[1]
+
+    def with_settings(self, settings: Settings) -> Pipeline:
+        """Return the same fitted features under settings that `for_head` allowed."""
+        state, band = self.features.to_state(), self.listener.band
+        features = features_class(settings).from_state(state, settings, band)
+        return Pipeline(settings, self.listener, features)
+
+    def key(self, *more: Any) -> str:
+        """Return a hash of everything that a task's result depends on, the clip aside."""
+        return digest(self.to_state(), *more)
+
+    def to_state(self) -> State:
+        return {
+            "settings": storable(self.settings),
+            "band": asdict(self.listener.band),
+            "segment_seconds": self.listener.segment_seconds,
+            "typical_seconds": self.listener.typical_seconds,
+            "features": self.features.to_state(),
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Pipeline:
+        settings = checked(state["settings"])
+        band = Band(int(state["band"]["rate"]), float(state["band"]["fmax"]))
+        segment, typical = float(state["segment_seconds"]), float(state["typical_seconds"])
+        if not (MIN_RATE <= band.rate <= MAX_RATE and 0 < band.fmax <= band.rate / 2):
+            raise ValueError("its band is out of range")
+        if not MIN_SECONDS <= typical <= segment <= MAX_SEGMENT_SECONDS:
+            raise ValueError("its segment length is out of range")
+        listener = Listener(band, segment, typical, settings["views"])
+        features = features_class(settings).from_state(state["features"], settings, band)
+        pipeline = cls(settings, listener, features)
+        if not pipeline.n_features:  # this also shows that the parts fit together
+            raise ValueError("it has no features")
+        return pipeline

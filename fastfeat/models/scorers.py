@@ -1,0 +1,106 @@
+"""Fitted classifiers, reduced to what predicting needs: a score for each row and class."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastfeat.errors import ModelFileError
+from fastfeat.storage import State, checked_array
+
+Matrix = NDArray[np.float32]
+_LEAF = -1
+
+
+@dataclass(frozen=True)
+class Linear:
+    """Scores are `rows @ coef + intercept`."""
+
+    coef: Matrix
+    intercept: Matrix
+
+    def __call__(self, rows: Matrix) -> Matrix:
+        return rows @ self.coef + self.intercept
+
+    def to_state(self) -> State:
+        return {"kind": "linear", **vars(self)}
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A decision tree as arrays over its nodes. Scores are the class shares in a row's leaf."""
+
+    children: NDArray[np.int64]  # (nodes, 2): at most the threshold, then above it
+    feature: NDArray[np.int64]
+    threshold: NDArray[np.float64]
+    shares: Matrix
+
+    def __call__(self, rows: Matrix) -> Matrix:
+        nodes = np.zeros(len(rows), np.int64)
+        while (walking := np.flatnonzero(self.children[nodes, 0] != _LEAF)).size:
+            at = nodes[walking]
+            is_above = rows[walking, self.feature[at]] > self.threshold[at]
+            nodes[walking] = self.children[at, is_above.astype(np.intp)]
+        return self.shares[nodes]
+
+    def to_state(self) -> State:
+        return {"kind": "tree", **vars(self)}
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """Any other scikit-learn classifier. It predicts and pickles, but has no model file."""
+
+    estimator: Any
+    mean: Matrix
+    scale: Matrix
+
+    def __call__(self, rows: Matrix) -> Matrix:
+        standard, estimator = (rows - self.mean) / self.scale, self.estimator
+        if hasattr(estimator, "predict_proba"):
+            return estimator.predict_proba(standard)
+        if hasattr(estimator, "decision_function"):
+            return one_column_per_class(estimator.decision_function(standard))
+        return (estimator.predict(standard)[:, None] == estimator.classes_).astype(np.float32)
+
+    def to_state(self) -> State:
+        raise ModelFileError(
+            f"a {type(self.estimator).__name__} has no array form, so this model cannot be saved; "
+            "use a linear classifier or a decision tree, or pickle the model"
+        )
+
+
+Scorer = Linear | Tree | Foreign
+
+
+def one_column_per_class(scores: NDArray[Any]) -> NDArray[Any]:
+    """Undo scikit-learn's habit of giving two classes a single score."""
+    columns = scores.reshape(len(scores), -1)
+    return np.hstack([-columns, columns]) if columns.shape[1] == 1 else columns
+
+
+def scorer_from_state(state: State, n_features: int, n_classes: int) -> Scorer:
+    """Rebuild a scorer, with every shape and index checked."""
+    if state["kind"] == "linear":
+        return Linear(
+            checked_array(state, "coef", (n_features, n_classes), np.float32),
+            checked_array(state, "intercept", (n_classes,), np.float32),
+        )
+    children = checked_array(state, "children", (None, 2), np.int64)
+    n_nodes = len(children)
+    feature = checked_array(state, "feature", (n_nodes,), np.int64)
+    inner = np.flatnonzero(children[:, 0] != _LEAF)
+    # Children come after their parent, so every walk ends.
+    points_onward = (children[inner] > inner[:, None]) & (children[inner] < n_nodes)
+    reads_a_feature = (feature[inner] >= 0) & (feature[inner] < n_features)
+    if not (n_nodes and points_onward.all() and reads_a_feature.all()):
+        raise ValueError("its decision tree points outside itself")
+    return Tree(
+        children,
+        feature,
+        checked_array(state, "threshold", (n_nodes,), np.float64),
+        checked_array(state, "shares", (n_nodes, n_classes), np.float32),
+    )

@@ -1,0 +1,104 @@
+"""Fit a pipeline to a training set, and describe the clips with it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+
+import numpy as np
+
+from fastfeat.audio.listener import Effort, Heard, Listener
+from fastfeat.audio.reading import Clip
+from fastfeat.models.blas import blas_threads
+from fastfeat.models.cache import MemoryCache, content_key
+from fastfeat.models.corpus import Corpus
+from fastfeat.models.folds import Indices, calibration_splits
+from fastfeat.models.patch_features import PatchFeatures
+from fastfeat.models.pipeline import Features, Pipeline, features_class, hear
+from fastfeat.models.runner import Runner
+from fastfeat.models.settings import Settings, storable
+from fastfeat.models.survey import Survey
+from fastfeat.storage import State
+
+_CLIPS_TO_SAMPLE = 140  # a dictionary learns no more from further clips
+
+
+def fit_pipeline(
+    survey: Survey, settings: Settings, runner: Runner, seed: int
+) -> tuple[Pipeline, list[str]]:
+    """Return the pipeline, and the fingerprints of the clips withheld from its networks."""
+    corpus, listener = survey.corpus, survey.listener(settings, runner)
+    learn = _learn_patches if settings["features"] == "patches" else _learn_networks
+    fit = partial(learn, corpus, listener, settings, runner, seed)
+    if runner.disk is None:
+        features, withheld = fit()
+    else:
+        features, withheld = _resumed(fit, corpus, listener, settings, runner, seed)
+    return Pipeline(settings, listener, features), withheld
+
+
+def describe(pipeline: Pipeline, clips: list[Clip], runner: Runner) -> dict[int, State]:
+    """Return `Pipeline.describe` of each usable clip, by its index."""
+    task = partial(pipeline.describe, runner.memory)
+    return dict(runner.each("Encoding", task, clips, partial(pipeline.key, "describe")))
+
+
+def _hear_task(
+    listener: Listener, settings: Settings, memory: MemoryCache, clip: Clip, effort: Effort
+) -> State:
+    return vars(hear(listener, settings, memory, clip, effort))
+
+
+def _learn_patches(
+    corpus: Corpus, listener: Listener, settings: Settings, runner: Runner, seed: int
+) -> tuple[Features, list[str]]:
+    chosen = corpus.balanced_order(np.random.default_rng(seed))[:_CLIPS_TO_SAMPLE]
+    clips = [corpus.clips[index] for index in chosen]
+    task = partial(_hear_task, listener, settings, runner.memory)
+    heard = (Heard(**state) for _, state in runner.each("Sampling patches", task, clips))
+    with blas_threads(1):
+        return PatchFeatures.fit(heard, len(clips), settings, listener.band, runner, seed), []
+
+
+def _learn_networks(
+    corpus: Corpus, listener: Listener, settings: Settings, runner: Runner, seed: int
+) -> tuple[Features, list[str]]:
+    from fastfeat.models.network_features import NetworkFeatures, class_subsets  # loads Numba
+
+    subsets = class_subsets(corpus.classes, settings["subsets"])
+    task = partial(_hear_task, listener, settings, runner.memory)
+    heard = {i: Heard(**state) for i, state in runner.each("Listening", task, corpus.clips)}
+    corpus, clips = corpus.take(list(heard)), list(heard.values())
+    fingerprints = [clip.fingerprint for clip in clips]
+    n_folds = round(1 / settings["withheld"])
+    splits = calibration_splits(
+        corpus.labels, corpus.groups, corpus.clips, fingerprints, n_folds, seed
+    )
+    none: Indices = np.arange(0)
+    kept, held = splits[0] if splits else (np.arange(len(corpus)), none)
+    features = NetworkFeatures.fit(
+        [clips[index] for index in kept], corpus.labels[kept], subsets, settings, runner, seed
+    )
+    return features, [fingerprints[index] for index in held]
+
+
+def _resumed(
+    fit: Callable[[], tuple[Features, list[str]]],
+    corpus: Corpus,
+    listener: Listener,
+    settings: Settings,
+    runner: Runner,
+    seed: int,
+) -> tuple[Features, list[str]]:
+    def compute() -> State:
+        features, withheld = fit()
+        return {"features": features.to_state(), "withheld": withheld}
+
+    assert runner.disk
+    contents = [content_key(clip) for clip in corpus.clips]
+    groups = [repr(group) for group in corpus.groups]
+    key = [storable(settings), asdict(listener), seed, contents, corpus.classes[corpus.labels]]
+    state = runner.disk.get([*key, groups], compute)
+    features = features_class(settings).from_state(state["features"], settings, listener.band)
+    return features, state["withheld"]

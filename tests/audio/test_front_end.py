@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from fastfeat.audio.band import Band, needed_rate, shared_rate
+from fastfeat.audio.front_end import FRONT_ENDS, front_end_defaults, view_spectrograms
+
+BAND = Band(22_050, 9000.0)
+TIME = np.arange(2 * BAND.rate) / BAND.rate
+
+
+def tone(hertz):
+    return np.sin(2 * np.pi * hertz * TIME).astype(np.float32)
+
+
+def test_a_key_shift_keeps_the_tempo_and_a_tempo_change_keeps_the_key():
+    view = front_end_defaults("cqt")
+    plain, higher, faster = (
+        view_spectrograms(tone(440), BAND, [view], *change)[0]
+        for change in [(0, 1), (2, 1), (0, 1.25)]
+    )
+    peak = plain.mean(axis=1).argmax()
+    assert higher.mean(axis=1).argmax() == peak + 2 * view["bins_per_octave"] // 12
+    assert higher.shape[1] == pytest.approx(plain.shape[1], abs=1)
+    assert faster.mean(axis=1).argmax() == peak
+    assert faster.shape[1] == pytest.approx(plain.shape[1] / 1.25, abs=1)
+
+
+@pytest.mark.parametrize("name", FRONT_ENDS)
+def test_no_front_end_hears_above_the_band(name):
+    noise = np.random.default_rng(0).standard_normal(len(TIME), np.float32)
+    whistle = tone(7000) * np.hanning(len(TIME)).astype(np.float32)
+    band, view = Band(22_050, 3600.0), front_end_defaults(name)
+    (plain,), (mixed,) = (view_spectrograms(x, band, [view]) for x in (noise, noise + whistle))
+    np.testing.assert_allclose(mixed, plain, atol=0.02)
+
+
+def test_shrinking_averages_blocks():
+    view = {**front_end_defaults("mel"), "floor_db": None}
+    full, small = view_spectrograms(tone(440), BAND, [view, {**view, "shrink": [2, 4]}])
+    expected = full[:, :84].reshape(64, 2, 21, 4).mean(axis=(1, 3))
+    np.testing.assert_allclose(
+        small, expected / np.sqrt(np.mean(expected**2)), rtol=1e-4, atol=1e-6
+    )
+
+
+def test_a_tenth_of_one_class_sets_the_shared_rate():
+    assert shared_rate([[44_100] * 20, [8000] * 2 + [44_100] * 18]) == 8000
+    assert shared_rate([[44_100] * 20, [8000] + [44_100] * 19]) == 44_100
+
+
+def test_the_rate_rises_only_for_a_class_that_lies_beyond_the_base_band():
+    music, bats = [(800, 12_000)] * 3, [(25_000, 30_000)] * 3
+    assert needed_rate([music, music], 96_000) == 22_050
+    assert needed_rate([music, bats], 96_000) == 88_200
+    assert needed_rate([music, bats], 64_000) == 64_000

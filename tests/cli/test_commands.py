@@ -1,0 +1,176 @@
+import csv
+import io
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile as sf
+from matplotlib.image import imread
+
+import fastfeat as ff
+from fastfeat.cli.options import parse_value
+from tests import sounds
+
+TINY = [f"--set={name}={value}" for name, value in sounds.TINY.items()]
+
+
+def json_lines(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+@pytest.fixture
+def manifest(library, tmp_path):
+    _, paths, labels = library
+    splits = ["train"] * 12 + ["test"] * 6
+    rows = [("path", "label", "split"), *zip(paths, labels, splits, strict=True)]
+    with (tmp_path / "list.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    return "list.csv"
+
+
+def test_the_demo_beats_chance_and_says_what_to_type_next(run):
+    output = run("demo").stdout
+    assert float(re.search(r"Accuracy ([\d.]+)%", output)[1]) > 65
+    assert "fastfeat train" in output
+
+
+def test_info_names_the_version_and_the_instruction_set(run):
+    assert re.search(rf"{ff.__version__}\ninstruction set: \w+.*\nthreads: \d", run("info").stdout)
+
+
+def test_training_passes_over_a_bad_file_unless_strict(run, library):
+    shutil.copytree(library[0], "data")
+    Path("data/hum/bad.wav").write_text("not audio")
+    run("train", "data", "-o", "model.ffm", "--strict", *TINY, status=1)
+    assert not Path("model.ffm").exists()
+    result = run("train", "data", "-o", "model.ffm", *TINY)
+    assert "chirp 6, clicks 6, hum 7" in result.stderr
+    assert result.stderr.count("bad.wav") == 1
+    assert "18 clips (1 skipped)" in result.stdout
+
+    *good, bad = json_lines(run("predict", "model.ffm", "data/hum", "--format=jsonl", status=1))
+    assert list(bad) == ["path", "error"]
+    assert list(good[0]) == ["path", "label", "probability", "probabilities"]
+    assert {line["label"] for line in good} == {"hum"}
+
+
+def test_top_and_min_probability_shape_the_rows(run, model_file, library):
+    arguments = ["predict", model_file, library[1][0], "--top=2", "--min-probability=0.5"]
+    (row,) = csv.DictReader(io.StringIO(run(*arguments, "--format=csv").stdout))
+    assert (row["label"], row["label_2"]) == ("chirp", "")
+    assert float(row["probability"]) > 0.5 > float(row["probability_2"])
+    assert run(*arguments).stdout.splitlines()[1].split()[:2] == [library[1][0], "chirp"]
+
+
+def test_a_timeline_labels_each_stretch_and_leaves_silence_empty(run, model_file):
+    clips, labels = sounds.clips(1, 4)
+    sf.write(
+        "long.wav", np.concatenate([*(c[0] for c in clips), np.zeros(sounds.RATE)]), sounds.RATE
+    )
+    arguments = ["predict", model_file, "long.wav", "--timeline", "--format=jsonl"]
+    rows = [(row["start"], row["end"], row["label"]) for row in json_lines(run(*arguments))]
+    assert rows == [(second, second + 1, label) for second, label in enumerate([*labels, None])]
+    sliding = json_lines(run(*arguments, "--segment=2", "--hop=0.5"))
+    assert [row["end"] for row in sliding] == [2, 2.5, 3, 3.5, 4]
+
+
+def test_labels_and_names_stay_text(run, library):
+    odd = {"chirp": "=1+1", "clicks": "[red]\x1b[2J", "hum": "<b>"}
+    for name, label in odd.items():
+        shutil.copytree(library[0] / name, Path("data", label))
+    assert "\x1b" not in run("train", "data", "-o", "model.ffm", *TINY).output
+    latin = os.fsdecode(b"caf\xe9.wav")
+    for name, source in zip(["@sum.wav", latin], library[1], strict=False):
+        shutil.copy(source, name)
+    rows = run("predict", "model.ffm", "@sum.wav", latin, "--format=csv").stdout_bytes.splitlines()
+    assert rows[1].startswith(b"./@sum.wav,'=1+1,")
+    assert rows[2].startswith(b"caf\xe9.wav,")
+    assert r"[red]\x1b[2J" in run("predict", "model.ffm", latin).stdout
+
+
+def test_evaluate_prints_one_json_object(run, library):
+    result = json.loads(
+        run("evaluate", library[0], "--folds=3", "--repeats=2", "--json", *TINY).stdout
+    )
+    assert (result["accuracy"], result["folds"]) == (1, [1] * 6)
+    assert result["labels"] == list(sounds.KINDS)
+    assert result["confusion"] == (12 * np.eye(3)).tolist()
+    assert {clip["fold"] for clip in result["clips"]} == {0, 1, 2}
+
+
+def test_splits_are_never_mixed_unasked(run, manifest):
+    assert "--split" in run("train", manifest, "-o", "model.ffm", status=2).stderr
+    run("train", manifest, "-o", "model.ffm", "--split=train", *TINY)
+    run("evaluate", manifest, "--model=model.ffm", status=2)
+    assert (
+        "Left out 12 clips" in run("evaluate", manifest, "--model=model.ffm", "--split=all").stdout
+    )
+    fixed = run("evaluate", manifest, "--train=train", "--test=test", *TINY)
+    assert "trained on 12 clips, tested on 6" in fixed.stdout
+    run("evaluate", manifest, "--train=all", "--test=test", status=2)
+
+
+def test_an_encoder_is_learned_once_and_reused(run, library):
+    folder = library[0]
+    run("learn", folder, "-o", "atoms.ffm", "--preset=wuelfing-small", *TINY)
+    run("embed", "atoms.ffm", folder, "missing.wav", "-o", "features.npz", status=1)
+    with np.load("features.npz") as saved:
+        expected = ff.load("atoms.ffm").transform(saved["paths"][:-1])
+        assert np.array_equal(saved["features"][:-1], expected)
+        assert np.isnan(saved["features"][-1]).all()
+    assert "encoder was given" in run("evaluate", folder, "--encoder=atoms.ffm").stdout
+    run("train", folder, "--encoder=atoms.ffm", "-o", "model.ffm")
+    assert "Preset wuelfing-small" in run("inspect", "model.ffm", "--plot=atoms.png").stdout
+    assert imread("atoms.png").std() > 0.1
+
+
+def test_the_settings_that_inspect_lists_can_be_set_as_shown(run):
+    listed = run("inspect", "--preset=li").stdout
+    options = ["--set={}={}".format(*line.split()) for line in listed.splitlines()]
+    assert run("inspect", "--preset=li", *options).stdout == listed
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("16x8", [16, 8]),
+        ("mean,std", ["mean", "std"]),
+        ("None", None),
+        ("1e-3", 1e-3),
+        ("cqt", "cqt"),
+    ],
+)
+def test_settings_are_read_as_people_type_them(text, value):
+    assert parse_value(text) == value
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [
+        ("train DATA -o nowhere/model.ffm", 1, "cannot write"),
+        ("train DATA -o .", 1, "is a folder"),
+        ("train nowhere -o model.ffm", 1, "nowhere: no such file"),
+        ("train DATA -o model.ffm --set natoms=3", 2, "did you mean n_atoms"),
+        ("learn DATA -o model.ffm --preset cnn", 2, "from labels"),
+        ("predict missing.ffm DATA", 1, "missing.ffm: no such file"),
+        ("predict MODEL .", 1, "no audio files"),
+        ("predict MODEL DATA --hop 1", 2, "--timeline"),
+        ("predict MODEL DATA --timeline --segment 0", 2, "segment must be"),
+        ("embed MODEL DATA -o MODEL", 2, "also an input"),
+        ("evaluate DATA --folds 9", 1, "fewer folds"),
+        ("evaluate DATA --model MODEL --preset li", 2, "does not go with"),
+        ("evaluate DATA --model MODEL", 1, "trained on all"),
+        ("inspect", 2, "name a model file"),
+    ],
+)
+def test_a_mistake_gets_one_line_that_says_what_to_do(
+    command, status, message, run, library, model_file
+):
+    known = {"DATA": library[0], "MODEL": model_file}
+    result = run(*(known.get(word, word) for word in command.split()), status=status)
+    assert message in result.stderr.splitlines()[-1]
+    assert "Learning" not in result.stderr
