@@ -43,7 +43,7 @@ NNAUDIO = {
     "stft": {"nnAudio": partial(features.STFT, output_format="Magnitude")},
     "mel": {"nnAudio": features.MelSpectrogram},
     "mfcc": {"nnAudio": features.MFCC},
-    "cqt": {"nnAudio CQT2010v2": features.CQT2010v2},  # its CQT1992v2 is far slower on a CPU
+    "cqt": {"nnAudio CQT2010v2": features.CQT2010v2, "nnAudio CQT1992v2": features.CQT1992v2},
 }
 FILES = {  # extension, rate, channels, seconds
     "read WAV, 44.1 kHz stereo, 30 s": ("wav", 44_100, 2, 30),
@@ -53,7 +53,10 @@ FILES = {  # extension, rate, channels, seconds
     "read MP3, 44.1 kHz stereo, 60 s": ("mp3", 44_100, 2, 60),
 }
 
-pytestmark = [pytest.mark.benchmark(max_time=0.3), pytest.mark.filterwarnings("ignore")]
+pytestmark = [
+    pytest.mark.benchmark(max_time=0.4, min_rounds=3),
+    pytest.mark.filterwarnings("ignore"),
+]
 
 
 @pytest.fixture(scope="module", autouse=True)

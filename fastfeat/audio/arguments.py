@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 
 def checked_samples(samples: ArrayLike) -> NDArray[np.float32]:
-    """Return mono samples as float32."""
+    """Return mono samples as contiguous float32."""
     array = np.asarray(samples)
     if array.ndim != 1 or array.dtype.kind not in "biuf":
         raise ValueError(
@@ -18,7 +18,7 @@ def checked_samples(samples: ArrayLike) -> NDArray[np.float32]:
             f"{array.shape}; read_audio((samples, rate)) mixes channels to mono"
         )
     with np.errstate(over="ignore"):
-        floats = array.astype(np.float32, copy=False)
+        floats = np.ascontiguousarray(array, np.float32)
     if not np.isfinite(floats).all():
         raise ValueError("samples must be finite, and within the range of float32")
     return floats

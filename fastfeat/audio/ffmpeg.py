@@ -34,6 +34,7 @@ _GATHER_FRAMES = 8192  # holding a whole block as tiny frames makes malloc the m
 _NOT_AUDIO = "not audio in a known format, or its header is damaged"
 
 Packets = Iterator["av.Packet[av.AudioStream]"]
+Version = tuple[int, ...]  # in cache keys, so that a changed file is read afresh
 TimedBlocks = Iterator[tuple[float, Block]]
 
 
@@ -66,7 +67,7 @@ class FFmpegFile(Source):
 
     def probe(self) -> FFmpegFile:
         """Fill in the rate, channels and length."""
-        header = self._header
+        header = _header(self._path, self._version)
         self.rate, self.channels, self.frames = header.rate, header.channels, header.frames
         self.promised_frames = header.frames if header.is_promise else None
         return self
@@ -139,24 +140,19 @@ class FFmpegFile(Source):
             self._broke_off = True
 
     @cached_property
-    def _header(self) -> _Header:
-        try:
-            with _opened(self._path, self._options) as (container, stream):
-                return _read_header(container, stream)
-        except av.FFmpegError as error:
-            raise Undecodable(_NOT_AUDIO) from error
+    def _version(self) -> Version:
+        status = Path(self._path).stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
     def _entry(self, seconds: float) -> _Entry:
         """Find a way in at or before `seconds`."""
         if seconds <= 0:
             return _Entry()
-        header = self._header
+        header = _header(self._path, self._version)
         if header.container in _SEEKS_BY_TIME:
             return _Entry(timestamp=seconds, clock_offset=-header.origin)
         if header.container in _SEEKS_BY_INDEX:
-            status = Path(self._path).stat()
-            version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            timestamps, offsets = _packet_index(self._path, version)
+            timestamps, offsets = _packet_index(self._path, self._version)
             at = int(np.searchsorted(timestamps, seconds + header.origin, "right")) - 1
             if at > 0:
                 options: dict[str, object] = {"skip_initial_bytes": int(offsets[at])}
@@ -181,6 +177,15 @@ def _opened(path: str, extra: dict[str, object]) -> Iterator[tuple[InputContaine
                 raise Undecodable(_NOT_AUDIO)
             stream.codec_context.thread_count = 1
             yield container, stream
+
+
+@lru_cache(maxsize=256)
+def _header(path: str, version: Version) -> _Header:
+    try:
+        with _opened(path, {}) as (container, stream):
+            return _read_header(container, stream)
+    except av.FFmpegError as error:
+        raise Undecodable(_NOT_AUDIO) from error
 
 
 def _read_header(container: InputContainer, stream: av.AudioStream) -> _Header:
@@ -215,8 +220,8 @@ def _seconds(item: Any) -> float:
 
 
 @lru_cache(maxsize=256)
-def _packet_index(path: str, version: tuple[int, ...]) -> NDArray[np.float64]:
-    """Return timestamps and byte offsets of packets; `version` tells when the file has changed."""
+def _packet_index(path: str, version: Version) -> NDArray[np.float64]:
+    """Return timestamps and byte offsets of evenly spaced packets."""
     with _opened(path, {}) as (container, stream):
         packets = islice(container.demux(stream), 0, None, _INDEX_STRIDE)
         entries = [(_seconds(packet), packet.pos) for packet in packets if packet.pos is not None]

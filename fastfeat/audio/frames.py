@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, NDArray
 
 from fastfeat.audio.arguments import checked_count, checked_samples
@@ -32,18 +31,24 @@ class Frames:
 
     def runs(self) -> Iterator[tuple[slice, Floats]]:
         """Yield runs of frame numbers, each with its (frames, n_fft) in one reused array."""
-        padded = np.zeros(len(self._signal) + self.n_fft, np.float32)
-        padded[self.n_fft // 2 :][: len(self._signal)] = self._signal
-        frames = as_strided(padded, (self.count, self.n_fft), (4 * self._hop, 4), writeable=False)
         windows = _hann_windows(self._win_length, self.n_fft)
         scratch = np.empty_like(windows[: self.count])
         for start in range(0, self.count, len(scratch)):
             run = slice(start, start + len(scratch))
             windowed = scratch[: self.count - start]
             # A copy and one flat product beat a product that broadcasts over overlapping rows.
-            windowed[:] = frames[run]
+            windowed[:] = self._unwindowed(start, len(windowed))
             windowed *= windows[: len(windowed)]
             yield run, windowed
+
+    def _unwindowed(self, start: int, count: int) -> Floats:
+        first = start * self._hop - self.n_fft // 2
+        length = (count - 1) * self._hop + self.n_fft
+        span = self._signal[max(0, first) : first + length]
+        if len(span) < length:  # only the runs at the two ends are copied
+            inside, span = span, np.zeros(length, np.float32)
+            span[max(0, -first) :][: len(inside)] = inside
+        return np.ndarray((count, self.n_fft), np.float32, span, strides=(4 * self._hop, 4))
 
 
 @lru_cache(maxsize=8)

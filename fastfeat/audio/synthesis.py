@@ -85,7 +85,7 @@ _STYLES = {
 STYLES = tuple(_STYLES)
 
 _STEPS = 8  # to a bar of four beats
-_BORROWING = 0.12  # the chance that a part comes from a style drawn at random
+_BORROWING = 0.24  # the chance that a part comes from a style drawn at random
 
 
 def compose(style: str, seconds: float, rng: np.random.Generator, rate: int = 22_050) -> Samples:
