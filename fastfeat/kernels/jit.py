@@ -22,6 +22,7 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "_nrt": False,
 }
+_INNER_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
 
 
 def jit(function: Function) -> Function:
@@ -34,7 +35,12 @@ def jit(function: Function) -> Function:
 
 def jit_inner(function: Function) -> Function:
     """Compile a loop that only other loops call, which takes less time. Python must not call it."""
-    return numba.njit(**_OPTIONS | {"no_cpython_wrapper": True})(_stamped(function))
+    return numba.njit(**_INNER_OPTIONS)(_stamped(function))
+
+
+def jit_inline(function: Function) -> Function:
+    """Paste a function into its callers. Each level of calls optimises all beneath it again."""
+    return numba.njit(inline="always", **_INNER_OPTIONS)(_stamped(function))
 
 
 def _stamped(function: Any) -> Any:
