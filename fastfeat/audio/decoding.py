@@ -111,9 +111,11 @@ class _LibsndfileSource(Source):
             yield from rest.decode(first, count, self.rate, self.channels)
 
     def _ffmpeg_is_faster(self) -> bool:
-        # FFmpeg decodes Opus at 48 kHz only, and a short clip does not repay a second opening.
+        # Mono Vorbis and short clips do not repay a second opening; FFmpeg's Opus is 48 kHz only.
         codec = self._sound.subtype
-        suits = codec == "VORBIS" or (codec == "OPUS" and self.rate == 48_000)
+        suits = (codec == "VORBIS" and self.channels > 1) or (
+            codec == "OPUS" and self.rate == 48_000
+        )
         return suits and self._sound.frames * self.channels > BLOCK_SAMPLES
 
     def _read_directly(self, first: int, count: int | None) -> Iterator[Block]:
