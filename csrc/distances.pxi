@@ -2,71 +2,86 @@
 
 cdef enum Measure:
     ROOTS                 # distances; a point's summary adds them up
-    SQUARES               # squared distances; a point's summary holds the lowest
+    SQUARES               # squared distances; a point's summary holds the lowest, tagged
     DOTS                  # -2 x.c
 
 cdef enum:
-    CACHED_ATOM_WORDS = 65536  # more than this are read once a block, not once a tile
+    PANEL_TAG = 0xFFF     # the low bits of a summary of squares name the panel that it came from
+    SLAB_WORDS = 49152    # of atoms: as many as stay in any second-level cache
 
 cdef struct Table:
     float* values         # a row for each point of a group
     float* summaries      # a vector for each point
     intp pitch            # floats from one row to the next
     intp group            # points that go through all the atoms together
+    intp slab             # panels that all the points of a group go through together
 
 
 cdef Table new_table(Scratch scratch, const Matrix* atoms) except *:
-    # The odd pitch keeps the rows in different cache sets.
+    # The odd pitch keeps the rows in different cache sets. A larger group shares each slab of
+    # atoms, and is worth its larger table only if there are several.
     cdef intp pitch = round_up(atoms.count, PANEL) + LANES
-    cdef intp group = ROWS if atoms.count * atoms.words <= CACHED_ATOM_WORDS else BLOCK
-    return Table(scratch.floats(group * pitch), scratch.floats(group * LANES), pitch, group)
+    cdef intp slab = max(<intp>1, SLAB_WORDS // (atoms.words * PANEL))
+    cdef intp group = ROWS if atoms.count <= slab * PANEL else BLOCK
+    return Table(scratch.floats(group * pitch), scratch.floats(group * LANES), pitch, group, slab)
 
 
 cdef inline void distance_tiles(
+    Product product, Measure kind, const float* points, const Matrix* atoms, intp first, intp last,
+    float* out, intp pitch, float* summaries,
+) noexcept nogil:
+    # From ROWS points to some panels of atoms.
+    # |x - c|^2 = |x|^2 - 2 x.c + |c|^2, so only the dot product is in the inner loop.
+    cdef vec sums[2 * ROWS]
+    cdef vec summary[ROWS]
+    cdef vec values[2]
+    cdef vec scale, value
+    cdef intp panel, r, h, words = atoms.words
+    cdef const float* lanes
+    for r in range(ROWS):
+        summary[r] = v_load(summaries + r * LANES) if first else v_set(0 if kind == ROOTS else FAR)
+    for panel in range(first, last):
+        lanes = item(atoms, panel * PANEL)
+        tile(product, points, lanes, 0, words, sums)
+        for r in range(ROWS):
+            for h in range(2):
+                scale = v_set(-2)
+                if product == BYTES:
+                    scale = v_mul(v_set(points[SCALE + r]), v_load(lanes + SCALE + h * LANES))
+                value = as_float(product, sums[2 * r + h])
+                if kind == DOTS:
+                    value = v_mul(value, scale)
+                else:
+                    value = v_fma(
+                        value, scale, v_add(v_set(points[NORM + r]), v_load(lanes + NORM + h * LANES))
+                    )
+                if kind == ROOTS:
+                    value = v_rough_sqrt(value) if product == BYTES else v_sqrt(v_max(value, v_set(0)))
+                values[h] = value
+            for h in range(2):
+                v_store(out + r * pitch + panel * PANEL + h * LANES, values[h])
+            if kind == ROOTS:
+                summary[r] = v_add(summary[r], v_add(values[0], values[1]))
+            elif kind == SQUARES:
+                value = i_and(v_min(values[0], values[1]), i_set(~PANEL_TAG))
+                summary[r] = v_min(summary[r], i_xor(value, i_set(panel & PANEL_TAG)))
+    for r in range(ROWS):
+        v_store(summaries + r * LANES, summary[r])
+
+
+cdef inline void distance_slabs(
     Product product, Measure kind, const float* points, intp count, const Matrix* atoms,
     const Table* table,
 ) noexcept nogil:
-    # |x - c|^2 = |x|^2 - 2 x.c + |c|^2, so only the dot product is in the inner loop.
-    cdef vec sums[2 * ROWS]
-    cdef vec values[2]
-    cdef vec scale, value
-    cdef intp panel, part, r, h, pitch = table.pitch, words = atoms.words
-    cdef const float* lanes
-    cdef const float* rows
-    cdef float* out
-    cdef float* summary
-    for r in range(round_up(count, ROWS)):
-        v_store(table.summaries + r * LANES, v_set(0 if kind == ROOTS else INFINITY))
-    for panel in range((atoms.count + PANEL - 1) // PANEL):
-        lanes = item(atoms, panel * PANEL)
+    cdef intp panels = (atoms.count + PANEL - 1) // PANEL, first = 0, part
+    while first < panels:
         for part in range((count + ROWS - 1) // ROWS):
-            rows = points + part * ROWS
-            out = table.values + part * ROWS * pitch + panel * PANEL
-            summary = table.summaries + part * ROWS * LANES
-            tile(product, rows, lanes, 0, words, sums)
-            for r in range(ROWS):
-                for h in range(2):
-                    scale = v_set(-2)
-                    if product == BYTES:
-                        scale = v_mul(v_set(rows[SCALE + r]), v_load(lanes + SCALE + h * LANES))
-                    value = as_float(product, sums[2 * r + h])
-                    if kind == DOTS:
-                        value = v_mul(value, scale)
-                    else:
-                        value = v_fma(value, scale, v_add(
-                            v_set(rows[NORM + r]), v_load(lanes + NORM + h * LANES)
-                        ))
-                    if kind == ROOTS:
-                        value = v_max(value, v_set(TINY))
-                        value = v_rough_sqrt(value) if product == BYTES else v_sqrt(value)
-                    values[h] = value
-                for h in range(2):
-                    v_store(out + r * pitch + h * LANES, values[h])
-                value = v_load(summary + r * LANES)
-                if kind == ROOTS:
-                    v_store(summary + r * LANES, v_add(value, v_add(values[0], values[1])))
-                elif kind == SQUARES:
-                    v_store(summary + r * LANES, v_min(value, v_min(values[0], values[1])))
+            distance_tiles(
+                product, kind, points + part * ROWS, atoms, first, min(first + table.slab, panels),
+                table.values + part * ROWS * table.pitch, table.pitch,
+                table.summaries + part * ROWS * LANES,
+            )
+        first += table.slab
 
 
 cdef void fill_table(
@@ -74,15 +89,15 @@ cdef void fill_table(
     const Table* table,
 ) noexcept nogil:
     if kind == SQUARES:
-        distance_tiles(BYTES, SQUARES, points, count, atoms, table)
+        distance_slabs(BYTES, SQUARES, points, count, atoms, table)
     elif kind == ROOTS and product == BYTES:
-        distance_tiles(BYTES, ROOTS, points, count, atoms, table)
+        distance_slabs(BYTES, ROOTS, points, count, atoms, table)
     elif kind == ROOTS:
-        distance_tiles(FLOATS, ROOTS, points, count, atoms, table)
+        distance_slabs(FLOATS, ROOTS, points, count, atoms, table)
     elif product == BYTES:
-        distance_tiles(BYTES, DOTS, points, count, atoms, table)
+        distance_slabs(BYTES, DOTS, points, count, atoms, table)
     else:
-        distance_tiles(FLOATS, DOTS, points, count, atoms, table)
+        distance_slabs(FLOATS, DOTS, points, count, atoms, table)
 
 
 def all_distances(Packed points, Packed atoms, float[:, :] out, bint triangle):

@@ -68,7 +68,7 @@ cdef class Encoder:
             samples.strides[3],
         )
         work.search = new_search(scratch, self.atoms)
-        work.patches = new_matrix(scratch, BLOCK, work.stage.size).data
+        work.patches = new_matrix(scratch, BLOCK, self.projection.matrix.words).data
         work.whitened = work.points = new_matrix(scratch, BLOCK, components + ROWS).data
         if self.atoms.product == BYTES:
             work.points = new_matrix(scratch, BLOCK, self.atoms.matrix.words).data
@@ -117,7 +117,8 @@ cdef class Encoder:
         # -threshold less -x.c, for which the atoms come halved.
         cdef const Table* table = &work.search.table
         cdef float levels[BLOCK]
-        cdef float share = <float>1 / work.pool.atoms
+        cdef intp last = round_up(work.pool.atoms, PANEL) - 1
+        cdef float share = <float>1 / work.pool.atoms, padding = last + 1 - work.pool.atoms
         cdef intp first = 0, size, i
         while first < count:
             size = min(table.group, count - first)
@@ -127,7 +128,8 @@ cdef class Encoder:
             )
             for i in range(size):
                 if self.activation == TRIANGLE:
-                    levels[i] = v_total(v_load(table.summaries + i * LANES)) * share
+                    levels[i] = v_total(v_load(table.summaries + i * LANES))
+                    levels[i] = (levels[i] - padding * table.values[i * table.pitch + last]) * share
                 else:
                     levels[i] = -self.threshold
             pool_shortfalls(&work.pool, table, levels, size)

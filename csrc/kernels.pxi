@@ -1,9 +1,8 @@
 # The kernels, compiled once for each instruction set. They check nothing: fastfeat/kernels
 # validates every shape and owns every output. docs/kernels.md describes the whole.
 
-from libc.float cimport FLT_MAX
-from libc.math cimport INFINITY, sqrt
-from libc.stdint cimport int32_t
+from libc.math cimport sqrt
+from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 import numpy as np

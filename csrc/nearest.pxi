@@ -1,11 +1,20 @@
 # The nearest atom, always decided by float32 differences; the first one wins a tie.
 
+cdef struct Hit:
+    uint32_t mask         # of the atoms of a panel
+    uint32_t place        # panel * ROWS + point
+
+# Non-negative floats are ordered as their bits are, so the lowest key is the first nearest atom.
+cdef union Bits:
+    float square
+    uint32_t bits
+
 cdef struct Search:
     const Matrix* atoms
     const float* rows     # the atoms as plain rows
     intp size
     Table table
-    int32_t* hits         # pairs: the first atom of a vector, and a mask of its lanes
+    Hit* hits
     float tail[LANES]     # 1 in the lanes of a row's last vector that no other vector covers
 
 
@@ -16,7 +25,7 @@ cdef Search new_search(Scratch scratch, Packed atoms) except *:
     search.rows = &atoms.rows[0, 0]
     search.size = atoms.rows.shape[1]
     search.table = new_table(scratch, &atoms.matrix)
-    search.hits = <int32_t*>scratch.floats(2 * (search.table.pitch // LANES))
+    search.hits = <Hit*>scratch.floats(2 * (ROWS * search.table.pitch // PANEL + 1))
     for lane in range(LANES):
         search.tail[lane] = lane >= LANES - search.size % LANES
     return search
@@ -32,7 +41,7 @@ cdef void compare_all(
     cdef intp panel, part, r, h
     for panel in range((count + PANEL - 1) // PANEL):
         for h in range(2):
-            best[h], where[h] = v_set(INFINITY), i_set(0)
+            best[h], where[h] = v_set(FAR), i_set(0)
         for part in range((atoms.count + ROWS - 1) // ROWS):
             tile(DIFFERENCES, item(atoms, part * ROWS), points + panel * PANEL, 0, atoms.words, sums)
             for r in range(ROWS):
@@ -58,51 +67,79 @@ cdef inline float square_distance(const Search* search, const float* point, intp
     return v_total(total)
 
 
-cdef inline intp collect(const Search* search, const float* bounds, float limit) noexcept nogil:
-    # List the vectors with a bound within the limit, without a branch to mispredict.
-    cdef int32_t* hits = search.hits
-    cdef intp found = 0, i
-    cdef unsigned mask
-    limit = limit if limit < FLT_MAX else FLT_MAX  # padding stays out even after an overflow
-    for i in range((search.atoms.count + LANES - 1) // LANES):
-        mask = v_at_most(v_load(bounds + i * LANES), v_set(limit))
-        hits[2 * found], hits[2 * found + 1] = i * LANES, mask
-        found += mask != 0
-    return found
+cdef inline intp most_promising(const float* bounds, const float* summary, intp count) noexcept nogil:
+    # An atom with about the lowest bound. Any atom would do, at the cost of more candidates.
+    cdef Bits lowest
+    lowest.square = v_lowest(v_load(summary))
+    cdef uint32_t lanes = v_at_most(v_load(summary), v_set(lowest.square)) | 1 << (LANES - 1)
+    cdef intp atom = min(<intp>(lowest.bits & PANEL_TAG) * PANEL + lowest_bit(lanes), count - 1)
+    return min(atom + LANES * (bounds[atom + LANES] < bounds[atom]), count - 1)
+
+
+cdef inline Hit* collect(
+    const Search* search, const float* bounds, float limit, intp point, Hit* hits
+) noexcept nogil:
+    # Append the panels with a bound within the limit, without a branch to mispredict.
+    cdef vec most = v_set(limit if limit < FAR / 2 else FAR / 2)  # no padding, even on overflow
+    cdef uint32_t mask
+    cdef intp panel
+    for panel in range((search.atoms.count + PANEL - 1) // PANEL):
+        mask = v_at_most(v_load(bounds + panel * PANEL), most)
+        mask |= v_at_most(v_load(bounds + panel * PANEL + LANES), most) << <int>LANES
+        hits.mask, hits.place = mask, panel * ROWS + point
+        hits += mask != 0
+    return hits
+
+
+cdef inline void settle(
+    const Search* search, float* bounds, const float* summaries, const float* rows, intp count,
+    int32_t* labels, float* squares,
+) noexcept nogil:
+    # For up to ROWS points with a lower bound of every distance: only atoms whose bound beats the
+    # true distance of the most promising atom need a look.
+    cdef intp pitch = search.table.pitch, i, atom
+    cdef Hit* hit = search.hits
+    cdef Hit* end = search.hits
+    cdef uint64_t best[ROWS]
+    cdef Bits found
+    for i in range(count):
+        labels[i] = most_promising(bounds + i * pitch, summaries + i * LANES, search.atoms.count)
+    for i in range(count):
+        found.square = squares[i] = square_distance(search, rows + i * search.size, labels[i])
+        best[i] = <uint64_t>found.bits << 32 | labels[i]
+        bounds[i * pitch + labels[i]] = FAR
+    for i in range(count):
+        end = collect(search, bounds + i * pitch, squares[i], i, end)
+    while hit < end:
+        i, atom = hit.place % ROWS, hit.place // ROWS * PANEL + lowest_bit(hit.mask)
+        found.square = square_distance(search, rows + i * search.size, atom)
+        best[i] = min(best[i], <uint64_t>found.bits << 32 | atom)
+        hit.mask &= hit.mask - 1
+        hit += hit.mask == 0
+    for i in range(count):
+        found.bits = best[i] >> 32
+        labels[i], squares[i] = <int32_t>best[i], found.square
 
 
 cdef void screen(
     const Search* search, const float* points, const float* rows, intp count, int32_t* labels,
     float* squares,
 ) noexcept nogil:
-    # For a block of byte points, and the same as `rows`. Bytes give a lower bound of every
-    # distance. Only atoms whose bound beats the most promising atom's true distance need a look.
-    cdef intp first = 0, size, i, hit, atom
-    cdef float* bounds
-    cdef unsigned mask
-    cdef float square
-    while first < count:
-        size = min(search.table.group, count - first)
-        fill_table(BYTES, SQUARES, points + first, size, search.atoms, &search.table)
-        for i in range(first, first + size):
-            bounds = search.table.values + (i - first) * search.table.pitch
-            square = v_lowest(v_load(search.table.summaries + (i - first) * LANES))
-            labels[i] = 0
-            if collect(search, bounds, square):
-                labels[i] = search.hits[0] + lowest_bit(search.hits[1])
-            squares[i] = square_distance(search, rows + i * search.size, labels[i])
-        for i in range(first, first + size):
-            bounds = search.table.values + (i - first) * search.table.pitch
-            bounds[labels[i]] = INFINITY
-            for hit in range(collect(search, bounds, squares[i])):
-                mask = search.hits[2 * hit + 1]
-                while mask:
-                    atom = search.hits[2 * hit] + lowest_bit(mask)
-                    mask &= mask - 1
-                    square = square_distance(search, rows + i * search.size, atom)
-                    if square < squares[i] or square == squares[i] and atom < labels[i]:
-                        labels[i], squares[i] = atom, square
-        first += size
+    # For a block of points, both in bytes and as plain rows.
+    cdef const Table* table = &search.table
+    cdef intp part, first, row
+    for part in range((count + ROWS - 1) // ROWS):
+        first = part * ROWS
+        row = first % table.group
+        if row == 0:
+            fill_table(
+                BYTES, SQUARES, points + first, min(table.group, count - first), search.atoms, table
+            )
+        settle(
+            search, table.values + row * table.pitch, table.summaries + row * LANES,
+            rows + first * search.size, min(<intp>ROWS, count - first), labels + first,
+            squares + first,
+        )
 
 
 def nearest(Packed points, Packed atoms, int32_t[::1] labels, float[::1] squares):

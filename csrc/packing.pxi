@@ -5,13 +5,16 @@ cdef enum Role:
     ATOMS
     CANDIDATES            # atoms whose products err upward, so that distances are lower bounds
 
-cdef float SHORT_LENGTH = 32000  # two such vectors have a product within 31 bits
+cdef enum:
+    SHORT_LENGTH = 32000  # two such vectors have a product within 31 bits
+    # Adding 1.5 * 2^23 rounds a float to an integer, and leaves that integer in its low bits.
+    ROUNDER = 12582912
+    ROUNDER_BITS = 0x4B400000
 
 
 cdef inline vec two_shorts(vec low, vec high) noexcept nogil:
-    # The bias stops a negative low half from borrowing from the high one.
-    cdef vec bias = i_set(0x8000)
-    return i_xor(i_add(i_add(i_from_float(low), bias), i_shift_left(i_from_float(high), 16)), bias)
+    # Both have had ROUNDER added.
+    return i_xor(i_and(low, i_set(0xFFFF)), i_shift_left(high, 16))
 
 
 cdef inline vec measure(const float* values, intp fours, float* out) noexcept nogil:
@@ -31,53 +34,72 @@ cdef inline vec measure(const float* values, intp fours, float* out) noexcept no
 
 cdef inline void quantize(Role role, const float* values, intp words, float* out) noexcept nogil:
     # Rounding moves a vector by at most `drift`. Lengths are chosen so that, by Cauchy-Schwarz,
-    # a product and its error bound fit 16 bits: 206 * 159 < 2^15. Atoms stay within 64 so that
-    # two byte products fit too. AVX2 needs both, and the other sets use the same integers.
+    # a product and its error bound fit 16 bits: 146 * 224 < 2^15. Points have 7 bits, so that two
+    # byte products fit too. AVX2 needs both, and the other sets use the same integers. Atoms get
+    # the finer steps because their errors, unlike those of points, do not average out in a cell.
+    cdef bint unsigned_bytes = role == POINTS and POINT_BIAS != 0
+    # A bias keeps every step positive, so that no byte borrows from the next.
+    cdef vec rounder = v_set(ROUNDER + (POINT_BIAS if unsigned_bytes else 128))
     cdef float drift = sqrt(words)
-    cdef float point_length = 206 - 2 * drift, atom_length = 159 - 2 * drift
+    cdef float point_length = 146 - 2 * drift, atom_length = 224 - 2 * drift
     cdef vec largest = v_max(measure(values, words, out), v_set(TINY))
-    cdef vec norm = v_max(v_load(out + NORM), v_set(TINY))
+    cdef vec length = v_sqrt(v_load(out + NORM))
     cdef vec gain = v_min(
-        v_div(v_set(point_length if role == POINTS else atom_length), v_sqrt(norm)),
-        v_div(v_set(127 if role == POINTS else 64), v_sqrt(largest)),
+        v_div(v_set(point_length if role == POINTS else atom_length), v_max(length, v_set(TINY))),
+        v_div(v_set(63 if role == POINTS else 127), v_sqrt(largest)),
     )
-    cdef vec flip = i_set(0 if role == POINTS and POINT_BIAS else <int>0x80808080)
-    cdef vec total = v_set(0), error = v_set(0), scaled, gap, word_bits, start
-    cdef vec steps[4]
+    cdef vec total = v_set(0), error = v_set(0), value, step, scale, start
+    cdef vec rounded[4]
+    cdef vec squares[4]
     cdef intp word, i
+    for i in range(4):
+        squares[i] = v_set(0)
     for word in range(words):
         for i in range(4):
-            scaled = v_mul(v_load(values + (4 * word + i) * BLOCK), gain)
-            steps[i] = i_from_float(scaled)
+            value = v_load(values + (4 * word + i) * BLOCK)
+            rounded[i] = v_fma(value, gain, rounder)
+            step = v_sub(rounded[i], rounder)
+            squares[i] = v_fma(step, step, squares[i])
             if role != POINTS:
-                total = v_add(total, v_from_int(steps[i]))
-                gap = v_sub(scaled, v_from_int(steps[i]))
-                error = v_fma(gap, gap, error)
-        word_bits = i_add(
-            i_add(i_add(steps[0], i_set(<int>0x80808080)), i_shift_left(steps[1], 8)),
-            i_add(i_shift_left(steps[2], 16), i_shift_left(steps[3], 24)),
+                total = v_add(total, step)
+                value = v_sub(v_mul(value, gain), step)
+                error = v_fma(value, value, error)
+        value = i_add(
+            two_shorts(rounded[0], rounded[2]), i_shift_left(two_shorts(rounded[1], rounded[3]), 8)
         )
-        v_store(out + word * BLOCK, i_xor(word_bits, flip))
-    v_store(out + SCALE, v_div(v_set(1 if role == POINTS else -2), gain))
-    if role != POINTS:
-        start = v_mul(total, v_set(-POINT_BIAS))
-        if role == CANDIDATES:
-            # With rounding errors e and f, x.c - (x - e).(c - f) = (x - e).f + e.c
-            start = v_fma(v_sqrt(error), v_set(point_length + drift), start)
-            start = v_fma(v_mul(v_sqrt(norm), gain), v_set(drift), v_add(start, v_set(1)))
-        v_store(out + START, i_from_float(start))
+        if not unsigned_bytes:
+            value = i_xor(value, i_set(<int>0x80808080))
+        v_store(out + word * BLOCK, value)
+    # With this scale the rounded vector is as long as the true one. If atoms fall just short of
+    # that, no squared distance comes out negative.
+    value = v_add(v_add(squares[0], squares[1]), v_add(squares[2], squares[3]))
+    scale = v_div(length, v_sqrt(v_max(value, v_set(1))))
+    if role == POINTS:
+        v_store(out + SCALE, scale)
+        return
+    start = v_mul(total, v_set(-POINT_BIAS))
+    if role == ATOMS:
+        v_store(out + SCALE, v_mul(scale, v_set(-1.9999)))
+        v_store(out + NORM, v_add(v_load(out + NORM), v_set(TINY)))
+    else:
+        # With rounding errors e and f, x.c - (x - e).(c - f) = (x - e).f + e.c
+        v_store(out + SCALE, v_div(v_set(-2), gain))
+        start = v_fma(v_sqrt(error), v_set(point_length + drift), start)
+        start = v_fma(v_mul(length, gain), v_set(1.01 * drift), v_add(start, v_set(1)))
+    v_store(out + START, i_add(v_add(start, v_set(ROUNDER)), i_set(-ROUNDER_BITS)))
 
 
-cdef inline vec shorten(const float* values, vec norm, intp words, float* out) noexcept nogil:
-    # Return what one step is worth. `out` may be `values`.
-    cdef vec gain = v_div(v_set(SHORT_LENGTH), v_sqrt(v_max(norm, v_set(TINY))))
+cdef void shorten(const float* values, intp words, float* out) noexcept nogil:
+    cdef vec gain
     cdef intp word
+    measure(values, (words + 1) // 2, out)
+    gain = v_div(v_set(SHORT_LENGTH), v_sqrt(v_max(v_load(out + NORM), v_set(TINY))))
     for word in range(words):
         v_store(out + word * BLOCK, two_shorts(
-            v_mul(v_load(values + 2 * word * BLOCK), gain),
-            v_mul(v_load(values + (2 * word + 1) * BLOCK), gain),
+            v_fma(v_load(values + 2 * word * BLOCK), gain, v_set(ROUNDER)),
+            v_fma(v_load(values + (2 * word + 1) * BLOCK), gain, v_set(ROUNDER)),
         ))
-    return v_div(v_set(1), gain)
+    v_store(out + SCALE, v_div(v_set(1), gain))
 
 
 cdef inline intp words_for(Product product, intp size) noexcept nogil:
@@ -125,12 +147,15 @@ cdef class Packed:
                     memcpy(out, values, size * BLOCK * sizeof(float))
                 for i in range(BLOCK // LANES):
                     source, target = values + i * LANES, out + i * LANES
-                    if self.product != BYTES:
+                    if self.product == FLOATS:
                         measure(source, (size + 3) // 4, target)
-                    if self.product == SHORTS:
-                        v_store(target + SCALE, shorten(source, v_load(target + NORM), words, target))
-                    elif self.product == BYTES:
+                    elif self.product == SHORTS:
+                        shorten(source, words, target)
+                    elif use == POINTS:
+                        quantize(POINTS, source, words, target)
+                    else:
                         quantize(use, source, words, target)
-                # Padding is never the nearest candidate, and adds nothing to a sum of distances.
-                for i in range(filled, BLOCK):
-                    out[NORM + i] = INFINITY if use == CANDIDATES else -INFINITY
+                # Padding is never the nearest candidate, and at a distance of zero from floats.
+                if use == CANDIDATES or self.product == FLOATS:
+                    for i in range(filled, BLOCK):
+                        out[NORM + i] = FAR if use == CANDIDATES else -FAR

@@ -36,7 +36,7 @@ cdef Stage new_stage(
     stage.size = rows.patch * columns.patch * channels
     stage.data = scratch.floats(extent(stage.across) * channels * stage.phases * stage.line + LANES)
     stage.joined = scratch.floats(stage.size * PANEL)
-    stage.taps = scratch.indices(2 * stage.size)
+    stage.taps = scratch.indices(2 * stage.size + 1)
     stage.joined_taps = stage.taps + stage.size
     k = 0
     for row in range(rows.patch):
@@ -97,6 +97,36 @@ cdef inline vec center(const float* source, const intp* taps, intp size, float* 
     return v_add(sums[0], sums[1])
 
 
+cdef inline vec center_shorts(
+    const float* source, const intp* taps, intp size, float* out
+) noexcept nogil:
+    # The same in shorts, with their step in SCALE. One pass for both sums is accurate enough here.
+    cdef vec origin = v_load(source + taps[0]), value, mean, power, norm, gain, shift
+    cdef vec sums[2]
+    cdef vec powers[2]
+    cdef vec pair[2]
+    cdef intp odd = size & 1, k, h
+    for h in range(2):
+        sums[h], powers[h] = v_set(0), v_set(0)
+    for k in range(size >> 1):
+        for h in range(2):
+            value = v_sub(v_load(source + taps[odd + 2 * k + h]), origin)
+            sums[h] = v_add(sums[h], value)
+            powers[h] = v_fma(value, value, powers[h])
+    value, power = v_add(sums[0], sums[1]), v_add(powers[0], powers[1])
+    mean = v_mul(value, v_set(<float>1 / size))
+    norm = v_max(v_sub(power, v_mul(value, mean)), v_set(TINY))
+    # Allow for the rounding of `power`, so that no short can overflow.
+    gain = v_div(v_set(SHORT_LENGTH), v_sqrt(v_fma(power, v_set(<float>3e-8 * size), norm)))
+    shift = v_sub(v_set(ROUNDER), v_mul(mean, gain))
+    for k in range((size + 1) >> 1):  # past an odd size, the projection has a zero
+        for h in range(2):
+            pair[h] = v_fma(v_sub(v_load(source + taps[2 * k + h]), origin), gain, shift)
+        v_store(out + k * BLOCK, two_shorts(pair[0], pair[1]))
+    v_store(out + SCALE, v_div(v_set(1), gain))
+    return norm
+
+
 cdef void load_patches(
     Product product, const Stage* stage, intp position, intp count, float floor, float* out
 ) noexcept nogil:
@@ -115,9 +145,12 @@ cdef void load_patches(
             source += pitch - start
             start = 0
         source, taps = stage.joined, stage.joined_taps
-    norm = center(source, taps, stage.size, out)
+    if product == SHORTS:
+        norm = center_shorts(source, taps, stage.size, out)
+        step = v_load(out + SCALE)
+    else:
+        norm, step = center(source, taps, stage.size, out), v_set(1)
     spread = v_sqrt(v_fma(norm, v_set(<float>1 / stage.size), v_set(floor)))
-    step = shorten(out, norm, words_for(SHORTS, stage.size), out) if product == SHORTS else v_set(1)
     v_store(out + SCALE, v_div(step, spread))
 
 

@@ -40,25 +40,27 @@ cdef inline intp cell_size(intp cell, intp cells, intp positions) noexcept nogil
 cdef inline void add_shortfalls(
     bint peaks, const Pool* pool, const float* values, intp pitch, const float* levels, intp count
 ) noexcept nogil:
-    # Add max(0, level - value) for `count` rows of values to the run.
+    # Add max(0, level - value), which is level - min(level, value), for `count` rows to the run.
     cdef vec sums[2]
     cdef vec highest[2]
-    cdef vec response
+    cdef vec total = v_set(0), level, capped
     cdef float* run_sums = pool.run_sums
     cdef float* run_peaks = pool.run_peaks
     cdef intp panel, i, h, at
+    for i in range(count):
+        total = v_add(total, v_set(levels[i])) if i else v_set(levels[i])
     for panel in range((pool.atoms + PANEL - 1) // PANEL):
         for h in range(2):
             sums[h], highest[h] = v_set(0), v_set(0)
         for i in range(count):
+            level = v_set(levels[i])
             for h in range(2):
-                at = panel * PANEL + h * LANES
-                response = v_max(v_sub(v_set(levels[i]), v_load(values + i * pitch + at)), v_set(0))
-                sums[h] = v_add(sums[h], response)
-                highest[h] = v_max(highest[h], response)
+                capped = v_min(level, v_load(values + i * pitch + panel * PANEL + h * LANES))
+                sums[h] = v_add(sums[h], capped) if i else capped
+                highest[h] = v_max(highest[h], v_sub(level, capped))
         for h in range(2):
             at = panel * PANEL + h * LANES
-            v_store(run_sums + at, v_add(v_load(run_sums + at), sums[h]))
+            v_store(run_sums + at, v_add(v_load(run_sums + at), v_sub(total, sums[h])))
             if peaks:
                 v_store(run_peaks + at, v_max(v_load(run_peaks + at), highest[h]))
 
@@ -69,7 +71,7 @@ cdef void pool_shortfalls(
     cdef intp first = 0, size
     cdef const float* values
     while first < count:
-        size = min(pool.left, count - first)
+        size = min(pool.left, count - first, <intp>ROWS)
         values = table.values + first * table.pitch
         if pool.peaks:
             add_shortfalls(True, pool, values, table.pitch, levels + first, size)

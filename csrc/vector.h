@@ -35,8 +35,8 @@ typedef __m128 vec;
 #define AS_VEC _mm_castsi128_ps
 #endif
 
-/* x86 multiplies unsigned bytes by signed ones, so points are stored with 128 added. */
-enum { POINT_BIAS = 128, HAS_SHORT_DOT = 1 };
+/* x86 multiplies unsigned bytes by signed ones, so points are stored with 64 added. */
+enum { POINT_BIAS = 64, HAS_SHORT_DOT = 1 };
 
 #define INT_OP(name, a, b) AS_VEC(X86(name)(AS_INT(a), AS_INT(b)))
 #define v_load X86(loadu_ps)
@@ -49,11 +49,11 @@ enum { POINT_BIAS = 128, HAS_SHORT_DOT = 1 };
 #define v_min X86(min_ps)
 #define v_max X86(max_ps)
 #define v_sqrt X86(sqrt_ps)
+#define i_and X86(and_ps)
 #define i_xor X86(xor_ps)
 #define i_set(n) AS_VEC(X86(set1_epi32)(n))
 #define i_add(a, b) INT_OP(add_epi32, a, b)
 #define i_shift_left(a, bits) AS_VEC(X86(slli_epi32)(AS_INT(a), bits))
-#define i_from_float(a) AS_VEC(X86(cvtps_epi32)(a))
 #define v_from_int(a) X86(cvtepi32_ps)(AS_INT(a))
 
 #if defined(FASTFEAT_AVX512)
@@ -66,8 +66,21 @@ enum { POINT_BIAS = 128, HAS_SHORT_DOT = 1 };
     _mm_##op(_mm256_castps256_ps128(TO_HALF(op, a)), _mm256_extractf128_ps(TO_HALF(op, a), 1))
 #define dot_bytes_start(sum) (sum)
 #define dot_bytes_end(sum) (sum)
-#define dot_bytes(sum, a, b) AS_VEC(_mm512_dpbusd_epi32(AS_INT(sum), AS_INT(a), AS_INT(b)))
-#define dot_shorts(sum, a, b) AS_VEC(_mm512_dpwssd_epi32(AS_INT(sum), AS_INT(a), AS_INT(b)))
+#if defined(__GNUC__) && !defined(__clang__) && !defined(FASTFEAT_SIMDE)
+/* Given the intrinsics, GCC copies every sum out of its register and back at each step. */
+#define VNNI(name, op)                                                  \
+    static inline vec name(vec sum, vec a, vec b) {                     \
+        __asm__("vp" #op " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));   \
+        return sum;                                                     \
+    }
+#else
+#define VNNI(name, op)                                                          \
+    static inline vec name(vec sum, vec a, vec b) {                             \
+        return AS_VEC(_mm512_##op##_epi32(AS_INT(sum), AS_INT(a), AS_INT(b)));  \
+    }
+#endif
+VNNI(dot_bytes, dpbusd)
+VNNI(dot_shorts, dpwssd)
 #else
 /* Without VNNI a word holds two 16-bit sums. They may wrap, as long as their total fits. */
 #define dot_bytes_start(sum) i_shift_left(sum, 16)
@@ -84,7 +97,7 @@ enum { POINT_BIAS = 128, HAS_SHORT_DOT = 1 };
 #else
 #define v_fma(a, b, c) v_add(v_mul(a, b), c)
 #define v_at_most(a, b) _mm_movemask_ps(_mm_cmple_ps(a, b))
-#define v_if_less(a, b, yes, no) i_xor(no, _mm_and_ps(_mm_cmplt_ps(a, b), i_xor(yes, no)))
+#define v_if_less(a, b, yes, no) i_xor(no, i_and(_mm_cmplt_ps(a, b), i_xor(yes, no)))
 #define TO_FOUR(op, a) (a)
 #define HIGH_BYTES(a, b) _mm_mullo_epi16(_mm_srli_epi16(a, 8), _mm_srai_epi16(b, 8))
 #define BYTE_PAIRS(a, b)                                   \
@@ -128,11 +141,11 @@ typedef float32x4_t vec;
 #define v_lowest vminvq_f32
 #define v_fma(a, b, c) vfmaq_f32(c, a, b)
 #define v_if_less(a, b, yes, no) vbslq_f32(vcltq_f32(a, b), yes, no)
+#define i_and(a, b) AS_VEC(vandq_s32(AS_INT(a), AS_INT(b)))
 #define i_xor(a, b) AS_VEC(veorq_s32(AS_INT(a), AS_INT(b)))
 #define i_set(n) AS_VEC(vdupq_n_s32(n))
 #define i_add(a, b) AS_VEC(vaddq_s32(AS_INT(a), AS_INT(b)))
 #define i_shift_left(a, bits) AS_VEC(vshlq_n_s32(AS_INT(a), bits))
-#define i_from_float(a) AS_VEC(vcvtnq_s32_f32(a))
 #define v_from_int(a) vcvtq_f32_s32(AS_INT(a))
 #define dot_shorts(sum, a, b) (sum)
 #define dot_bytes_start(sum) (sum)

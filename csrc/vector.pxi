@@ -29,9 +29,9 @@ cdef extern from "vector.h" nogil:
 
     vec i_set(int)
     vec i_add(vec, vec)
+    vec i_and(vec, vec)
     vec i_xor(vec, vec)
     vec i_shift_left(vec, int bits)
-    vec i_from_float(vec)                           # rounds to nearest
 
     vec dot_shorts(vec sums, vec a, vec b)          # adds two products to each lane
     vec dot_bytes_start(vec initial)
@@ -44,6 +44,7 @@ cdef extern from "vector.h" nogil:
 ctypedef Py_ssize_t intp
 
 cdef float TINY = 1e-30  # keeps roots and quotients of zero finite
+cdef float FAR = 3e38    # beyond any squared distance
 
 
 cdef inline intp round_up(intp n, intp step) noexcept nogil:

@@ -14,14 +14,15 @@ from fastfeat.kernels.threads import run_in_threads
 Labels = NDArray[np.int32]
 
 # Below, a row does not fill a vector. Above, bytes are too coarse to be of use.
-BYTE_SIZES = range(16, 2049)
+BYTE_SIZES = range(16, 1025)
 _CHUNK_PRODUCTS = 2**26
 _CHUNK_VALUES = 2**17
 
 
 def search_form(n_centers: int, size: int) -> str:
     """Choose how to find the nearest centre: screening in int8 pays only on enough work."""
-    return "int8" if size in BYTE_SIZES and n_centers * size > 8192 else "float32"
+    pays = size in BYTE_SIZES and n_centers >= max(64, size // 4)
+    return "int8" if pays else "float32"
 
 
 def chunks(points: NDArray[Any], n_centers: int) -> list[slice]:

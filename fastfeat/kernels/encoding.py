@@ -180,8 +180,9 @@ def _forms(recipe: Recipe, rows: Doubles, atoms: Doubles) -> tuple[str, str]:
     n_atoms, n_components = atoms.shape
     if recipe.activation == "hard":  # exact either way
         return "float32", search_form(n_atoms, n_components)
-    # With few atoms or components, rounding errors do not average out and little is saved.
-    if recipe.precision == "float32" or n_components not in BYTE_SIZES or n_atoms < 32:
+    # With few atoms or independent components, errors do not average out and little is saved.
+    few = n_atoms < 32 or n_components not in BYTE_SIZES or n_components > rows.shape[1]
+    if recipe.precision == "float32" or few:
         return "float32", "float32"
     # Whitening with next to no epsilon can amplify even the rounding to int16.
     noise = 1.3e-5 * np.linalg.norm(rows) * np.sqrt(rows.shape[1])

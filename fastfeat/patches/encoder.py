@@ -90,7 +90,7 @@ class PatchEncoder(Saveable, TransformerMixin, BaseEstimator):
 
     def check_settings(self) -> None:
         """Raise SettingError, a ValueError, for a setting that no data could make valid."""
-        self._recipe()
+        self._check_patch_size(1)
         for name in ("n_atoms", "n_patches", "max_iter", "bootstrap_components"):
             settings.whole(name, getattr(self, name))
         for name in ("variance_floor", "whiten_epsilon"):
@@ -236,7 +236,7 @@ class PatchEncoder(Saveable, TransformerMixin, BaseEstimator):
         if size > MAX_PATCH_SIZE:
             raise SettingError(
                 f"patch_shape={self.patch_shape} with {n_channels} channel(s) has {size} values, "
-                f"over the limit of {MAX_PATCH_SIZE}; use a smaller patch, and put channels last"
+                f"over the limit of {MAX_PATCH_SIZE}; use a smaller patch"
             )
         return size
 
