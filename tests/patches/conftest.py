@@ -1,0 +1,1 @@
+from tests.kernels.conftest import every_set  # noqa: F401
