@@ -1,0 +1,112 @@
+"""PatchEncoder.transform against its peers, and against the CPU's multiply-add peak."""
+
+from functools import cache, partial
+
+import numpy as np
+import pytest
+from scipy.ndimage import gaussian_filter
+
+from bench import encoder_peers as peers
+from fastfeat import PatchEncoder
+from fastfeat.kernels.dispatch import kernels
+from fastfeat.kernels.threads import run_in_threads, thread_count
+from tests.reference import relative_error
+
+SPECTROGRAM = (1, 512, 1292, 1)
+SMALL = {"patch_shape": (8, 8), "n_atoms": 256}
+WORKLOADS = {
+    "paper": (SPECTROGRAM, {}),
+    "8x8": ((40, 128, 323, 1), SMALL),
+    "128x1": (SPECTROGRAM, {"patch_shape": (128, 1)}),
+    "images": ((2000, 32, 32, 3), {"patch_shape": (6, 6), "grid": (2, 2)}),
+    "hard": (SPECTROGRAM, {"activation": "hard"}),
+    "stride4": ((8, 512, 1292, 1), {"stride": 4}),
+    "512x1": ((20, 512, 1292, 1), {"patch_shape": (512, 1), "n_atoms": 800, "grid": (1, 1)}),
+    "short": ((1, 128, 20, 1), SMALL),
+}
+CHUNKS = [500, 2000, 8000]
+
+
+def torch_ways(dtype):
+    convolving, unfolding = (partial(peers.torch_peer, dtype=dtype, convolve=x) for x in (1, 0))
+    return [(convolving, 4000), (convolving, 8000), (convolving, 16000), (unfolding, 2000)]
+
+
+# For each peer: whether Python threads share its chunks, and (peer, chunk) ways to choose from.
+PEERS = {
+    "scikit-learn": (True, [(peers.sklearn_peer, chunk) for chunk in CHUNKS]),
+    "NumPy": (True, [(peers.numpy_peer, chunk) for chunk in CHUNKS]),
+    "faiss": (True, [(peers.faiss_peer, chunk) for chunk in CHUNKS]),
+    "JAX": (False, [(peers.jax_peer, chunk) for chunk in (2000, 8000, 32000)]),
+    "torch.compile float32": (False, torch_ways("float32")),
+    "torch.compile bfloat16": (False, torch_ways("bfloat16")),
+}
+
+
+@cache
+def prepared(workload):
+    """Return samples with smooth and rough structure, an encoder, and its float32 features."""
+    shape, settings = WORKLOADS[workload]
+    noise = np.random.default_rng(0).standard_normal(shape, np.float32)
+    samples = 6 * gaussian_filter(noise, (0, 1.5, 3, 0.5)) + 0.3 * noise[:, ::-1]
+    encoder = PatchEncoder(**settings, n_patches=30_000, random_state=0).fit(samples)
+    return samples, encoder, encoder.transform(samples)
+
+
+def title(workload):
+    return f"encode {workload}"
+
+
+@pytest.mark.parametrize("precision", ["int8", "float32"])
+@pytest.mark.parametrize(
+    ("workload", "n_jobs"), [("paper", 1), *((name, None) for name in WORKLOADS)]
+)
+def test_fastfeat(race, workload, n_jobs, precision):
+    samples, encoder, expected = prepared(workload)
+    encoder.set_params(precision=precision, n_jobs=n_jobs)
+    name = f"fastfeat {precision}" + (", 1 thread" if n_jobs else "")
+    features = race(title(workload), name, partial(encoder.transform, samples))
+    assert relative_error(features, expected) < 5e-3
+
+
+@pytest.mark.parametrize("workload", ["paper"])
+def test_limit(race, workload):
+    """Do the workload's count of multiply-adds in registers, with nothing else."""
+    samples, encoder, _ = prepared(workload)
+    count = np.prod(peers.positions(encoder, samples))
+    count *= encoder.projection_.size + encoder.dictionary_.size
+    multiply_add, n_tasks = kernels().multiply_add, 128
+    tasks = [count // n_tasks // multiply_add(1)] * n_tasks
+    run = partial(run_in_threads, multiply_add, tasks, thread_count())
+    race(title(workload), "limit: float32 multiply-add peak", run)
+
+
+@pytest.mark.parametrize("name", PEERS)
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_peer(race, fastest, workload, name):
+    if "bfloat16" in name and not _has_bfloat16():
+        pytest.skip("this CPU has no bfloat16")
+    if name == "torch.compile float32" and _has_bfloat16() and workload not in ("paper", "8x8"):
+        pytest.skip("slow to compile, and bfloat16 stands for PyTorch")
+    samples, encoder, expected = prepared(workload)
+    python_threads, ways = PEERS[name]
+
+    def run(way, trial_positions=None):
+        peer, chunk = ways[way]
+        block_sums, parts = peer(encoder), peers.cut(encoder, samples, chunk)
+        if trial_positions:  # one block over and over, so that only one shape is compiled
+            block = samples[parts[0]]
+            size = len(block) * np.prod(peers.positions(encoder, block))
+            parts = parts[:1] * min(len(parts), round(trial_positions / size))
+        threads = python_threads and len(parts) > 1
+        return partial(peers.in_chunks, block_sums, encoder, samples, parts, threads)
+
+    best = fastest(range(len(ways)), partial(run, trial_positions=96_000))
+    features = race(title(workload), name, run(best))
+    assert relative_error(features, expected) < (5e-2 if "bfloat16" in name else 1e-3)
+
+
+def _has_bfloat16():
+    import torch
+
+    return torch.ops.mkldnn._is_mkldnn_bf16_supported()

@@ -1,0 +1,126 @@
+"""KMeans and the distance functions against scikit-learn, faiss and NumPy."""
+
+from functools import cache, partial
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+import fastfeat
+from fastfeat.kernels.threads import thread_count
+
+# Points, features, centres and passes. No contender converges earlier.
+SIZES = {
+    "200000x100x1600": (200_000, 100, 1600, 10),
+    "100000x64x256": (100_000, 64, 256, 10),
+    "10000x8x10": (10_000, 8, 10, 20),
+}
+
+
+@cache
+def prepared(size):
+    """Return overlapping clusters, and a random start."""
+    n_points, n_features, n_clusters, _ = SIZES[size]
+    rng = np.random.default_rng(0)
+    means = 0.5 * rng.standard_normal((2 * n_clusters, n_features), np.float32)
+    points = means[rng.integers(len(means), size=n_points)]
+    points += rng.standard_normal(points.shape, np.float32)
+    return points, points[:n_clusters].copy()
+
+
+def fit_estimator(kind, points, start, passes, **options):
+    model = kind(len(start), init=start, n_init=1, max_iter=passes, tol=0, **options).fit(points)
+    assert model.n_iter_ == passes
+    return model.inertia_
+
+
+def fit_sklearn(points, start, passes, algorithm="lloyd"):
+    from sklearn.cluster import KMeans
+
+    return fit_estimator(KMeans, points, start, passes, algorithm=algorithm)
+
+
+def fit_faiss(points, start, passes):
+    faiss = _faiss()
+    model = faiss.Kmeans(points.shape[1], len(start), niter=passes, max_points_per_centroid=10**6)
+    model.train(points, init_centroids=start)
+    return model.assign(points)[0].sum(dtype=np.float64)  # the others label the points too
+
+
+def _faiss():
+    import faiss
+
+    faiss.omp_set_num_threads(thread_count())
+    return faiss
+
+
+FITS = {
+    "fastfeat": partial(fit_estimator, fastfeat.KMeans),
+    "scikit-learn": fit_sklearn,
+    "faiss": fit_faiss,
+}
+
+
+@cache
+def our_inertia(size):
+    return FITS["fastfeat"](*prepared(size), SIZES[size][3])
+
+
+@pytest.mark.parametrize("name", FITS)
+@pytest.mark.parametrize("size", SIZES)
+def test_kmeans(race, size, name):
+    inertia = race(f"k-means {size}", name, partial(FITS[name], *prepared(size), SIZES[size][3]))
+    assert inertia == pytest.approx(our_inertia(size), rel=1e-3)
+
+
+def nearest_sklearn(points, centers):
+    from sklearn.metrics import pairwise_distances_argmin_min
+
+    return pairwise_distances_argmin_min(points, centers)[1]
+
+
+NEAREST = {
+    "fastfeat": lambda points, centers: fastfeat.nearest_centroid(points, centers)[1],
+    "scikit-learn": nearest_sklearn,
+    "faiss": lambda points, centers: np.sqrt(_faiss().knn(points, centers, 1)[0][:, 0]),
+}
+
+
+@pytest.mark.parametrize("name", NEAREST)
+@pytest.mark.parametrize("size", SIZES)
+def test_nearest_centroid(race, size, name):
+    points, centers = prepared(size)
+    distances = race(f"nearest_centroid {size}", name, partial(NEAREST[name], points, centers))
+    np.testing.assert_allclose(distances[-500:], cdist(points[-500:], centers).min(1), rtol=1e-4)
+
+
+def triangle_torch():
+    import torch
+
+    @torch.compile(dynamic=False)
+    def codes(points, centers):
+        squares = torch.addmm(centers.square().sum(1), points, centers.T, alpha=-2)
+        distances = (squares + points.square().sum(1, keepdim=True)).relu().sqrt()
+        return (distances.mean(1, keepdim=True) - distances).relu()
+
+    def triangle(points, centers, chunk):
+        out = np.empty((len(points), len(centers)), np.float32)
+        parts = torch.from_numpy(out).split(chunk), torch.from_numpy(points).split(chunk)
+        for target, rows in zip(*parts, strict=True):
+            target.copy_(codes(rows, torch.from_numpy(centers)))
+        return out
+
+    return triangle
+
+
+@pytest.mark.parametrize("name", ["fastfeat", "torch.compile"])
+def test_triangle(race, fastest, name):
+    size = "100000x64x256"
+    points, centers = prepared(size)
+    run = partial(fastfeat.triangle, points, centers)
+    if name != "fastfeat":
+        peer = partial(triangle_torch(), points, centers)
+        run = partial(peer, fastest([1000, 4000, 20000], lambda chunk: partial(peer, chunk)))
+    codes, distances = race(f"triangle {size}", name, run), cdist(points[-500:], centers)
+    expected = np.maximum(distances.mean(1, keepdims=True) - distances, 0)
+    np.testing.assert_allclose(codes[-500:], expected, atol=1e-4)
