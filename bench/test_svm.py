@@ -49,7 +49,10 @@ WORKLOADS = {
 CONTENDERS = {
     "fastfeat": LinearSVM,
     "LinearSVC primal": lambda C: LinearSVC(C=C, dual=False),
-    "LinearSVC dual": lambda C: LinearSVC(C=C, dual=True, tol=0.03, max_iter=100_000),
+    # Its tolerance is as loose as still reaches the minimum, and far looser than its default.
+    "LinearSVC dual": lambda C: LinearSVC(
+        C=C, dual=True, tol=0.3 if C < 1 else 0.03, max_iter=100_000, random_state=0
+    ),
 }
 
 

@@ -19,7 +19,7 @@ from fastfeat.kernels.jit import jit, jit_inner
 
 Array = NDArray[Any]
 
-_SMALL_PROBLEM = 20_000  # matrix entries; below this, starting a thread costs more than it gains
+_SMALL_PROBLEM = 30_000  # entries times classes; below this a thread costs more than it gains
 _OVERSHOOT = 1.3  # over-relaxation, which saves a sixth of the passes on correlated features
 _PROGRESS = np.dtype(
     [
@@ -64,9 +64,11 @@ def solve(
     # needs more of them the more features there are.
     stiffness = np.einsum("ki,i->", np.abs(costs), problem.norms) / costs.size
     solver = _solve_primal if len(X) > X.shape[1] and stiffness > X.shape[1] / 20 else _solve_dual
-    if X.size < _SMALL_PROBLEM and max_iter <= 1000:
+    if X.size * len(costs) < _SMALL_PROBLEM and max_iter <= 1000:
         return solver(problem, costs)
 
+    # Compile here, where Ctrl-C can interrupt it: with the flag raised, a solver does no work.
+    solver(problem._replace(stop=np.ones(1, bool)), costs[:1])
     # Even one share runs on a thread, which leaves this one free to feel Ctrl-C.
     shares = np.array_split(costs, min(n_threads, len(costs)))
     with ThreadPoolExecutor(len(shares)) as pool:
@@ -197,6 +199,8 @@ def _newton(
     slacks, slopes = by_row[0], by_row[1]
     slacks[:] = 1
     for iteration in range(1, problem.max_iter + 1):
+        if problem.stop[0]:
+            break
         residual[:] = 0
         _add(-1.0, w, residual)
         objective, n_active = _dot(w, w) / 2, 0
