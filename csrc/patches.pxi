@@ -56,7 +56,7 @@ cdef inline intp extent(Axis axis) noexcept nogil:
 
 
 cdef void fill_stage(const Stage* stage, const char* sample) noexcept nogil:
-    cdef intp across, channel, phase, i, jump = stage.along.step * stage.along.stride
+    cdef intp across, channel, phase, count, i, jump = stage.along.step * stage.along.stride
     cdef const char* source
     cdef float* line = stage.data
     for across in range(extent(stage.across)):
@@ -66,8 +66,12 @@ cdef void fill_stage(const Stage* stage, const char* sample) noexcept nogil:
                     sample + across * stage.across.stride + channel * stage.channel_stride
                     + phase * stage.along.stride
                 )
-                for i in range((extent(stage.along) - phase - 1) // stage.along.step + 1):
-                    line[i] = (<const float*>(source + i * jump))[0]
+                count = (extent(stage.along) - phase - 1) // stage.along.step + 1
+                if jump == sizeof(float):
+                    memcpy(line, source, count * sizeof(float))
+                else:
+                    for i in range(count):
+                        line[i] = (<const float*>(source + i * jump))[0]
                 line += stage.line
 
 

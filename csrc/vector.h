@@ -8,12 +8,7 @@
 
 #if defined(__x86_64__) || defined(_M_X64)
 
-#ifdef FASTFEAT_SIMDE
-#define SIMDE_ENABLE_NATIVE_ALIASES
-#include <simde/x86/avx512.h>
-#else
 #include <immintrin.h>
-#endif
 
 #if defined(FASTFEAT_AVX512)
 enum { LANES = 16, ROWS = 8, BLOCK = 32 };
@@ -66,7 +61,7 @@ enum { POINT_BIAS = 64, HAS_SHORT_DOT = 1 };
     _mm_##op(_mm256_castps256_ps128(TO_HALF(op, a)), _mm256_extractf128_ps(TO_HALF(op, a), 1))
 #define dot_bytes_start(sum) (sum)
 #define dot_bytes_end(sum) (sum)
-#if defined(__GNUC__) && !defined(__clang__) && !defined(FASTFEAT_SIMDE)
+#if defined(__GNUC__) && !defined(__clang__) && defined(__AVX512VNNI__)
 /* Given the intrinsics, GCC copies every sum out of its register and back at each step. */
 #define VNNI(name, op)                                                  \
     static inline vec name(vec sum, vec a, vec b) {                     \

@@ -168,6 +168,8 @@ def _simplified(
         atoms /= 2  # the kernel computes -2 x.c
     else:  # rounding errors grow with lengths, and a common shift changes no distance
         middle = atoms.mean(axis=0)
+        if np.square(shifts - middle).sum() <= atoms.var(axis=0).sum() / 4:
+            middle = shifts  # about as central, and constant patches become exactly zero
         atoms, shifts = atoms - middle, shifts - middle
     # Patches have zero mean, so the rows may too. Nor does a rotation change a distance or a dot
     # product, and one rotation makes the projection triangular.

@@ -10,8 +10,8 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import NamedTuple
 
-# In multiply-adds: about 1 ms and 10 ms. Python's share of the first is a few per cent.
-SHORT_TASK = 2**28
+# In multiply-adds: about 1 ms and 5 ms in int8. Python's share of the first is a few per cent.
+SHORT_TASK = 2**29
 LONG_TASK = 2**31
 TASK_BYTES = 2**22
 

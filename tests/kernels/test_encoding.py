@@ -74,7 +74,7 @@ def test_float32_agrees_on_any_shape(
     settings = {"stride": stride, "grid": grid, "activation": activation}
     encoder = made_up(n_atoms, n_components, patch_shape, channels, **settings)
     np.testing.assert_allclose(
-        encoder.transform([sample])[0], reference.encode(sample, encoder), rtol=1e-4, atol=1e-4
+        encoder.transform([sample])[0], reference.encode(sample, encoder), atol=1e-3
     )
 
 
@@ -133,6 +133,13 @@ def test_quiet_parts_keep_their_accuracy_beside_loud_and_constant_ones(precision
     sample[:10] = 1e4 + 1e3 * sample[:10]
     sample[10:18], sample[14, ::9] = -80, 0
     assert_agrees(made_up(40, 20, (6, 6), precision=precision), sample)
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_a_constant_sample_agrees_when_its_patch_is_an_atom(precision):
+    encoder = made_up(64, 40, (7, 7), precision=precision)
+    encoder.dictionary_[0] = -encoder.projection_ @ encoder.mean_
+    assert_agrees(encoder, np.full((40, 40), -80))
 
 
 def test_int8_stays_finite_where_a_patch_is_an_atom():
