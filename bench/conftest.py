@@ -20,7 +20,6 @@ def race(benchmark):
         benchmark.group = workload
         benchmark.extra_info["contender"] = contender
         time.sleep(0.2)  # the last contender's threads may still be spinning
-        function()  # may compile
         first = timeit.timeit(function, number=1)
         return benchmark.pedantic(function, rounds=min(math.ceil(SECONDS_EACH / first), 1000))
 
@@ -37,7 +36,7 @@ def fastest(request):
         if known in options:
             return known
         times = {
-            option: min(timeit.repeat(trial(option), number=1, repeat=4)) for option in options
+            option: min(timeit.repeat(trial(option), number=1, repeat=3)) for option in options
         }
         best = min(times, key=times.get)
         request.config.cache.set(key, best)

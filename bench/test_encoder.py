@@ -1,5 +1,6 @@
 """PatchEncoder.transform against its peers, and against the CPU's multiply-add peak."""
 
+import tracemalloc
 from functools import cache, partial
 
 import numpy as np
@@ -34,12 +35,12 @@ def torch_ways(dtype):
 
 # For each peer: whether Python threads share its chunks, and (peer, chunk) ways to choose from.
 PEERS = {
-    "scikit-learn": (True, [(peers.sklearn_peer, chunk) for chunk in CHUNKS]),
+    "torch.compile bfloat16": (False, torch_ways("bfloat16")),
+    "torch.compile float32": (False, torch_ways("float32")),
+    "JAX": (False, [(peers.jax_peer, chunk) for chunk in (2000, 8000, 32000)]),
     "NumPy": (True, [(peers.numpy_peer, chunk) for chunk in CHUNKS]),
     "faiss": (True, [(peers.faiss_peer, chunk) for chunk in CHUNKS]),
-    "JAX": (False, [(peers.jax_peer, chunk) for chunk in (2000, 8000, 32000)]),
-    "torch.compile float32": (False, torch_ways("float32")),
-    "torch.compile bfloat16": (False, torch_ways("bfloat16")),
+    "scikit-learn": (True, [(peers.sklearn_peer, chunk) for chunk in CHUNKS]),
 }
 
 
@@ -53,36 +54,58 @@ def prepared(workload):
     return samples, encoder, encoder.transform(samples)
 
 
-def title(workload):
-    return f"encode {workload}"
+@pytest.fixture(scope="module", params=WORKLOADS)
+def workload(request):
+    """Keeps the contenders of a workload next to each other in time."""
+    return request.param
 
 
-@pytest.mark.parametrize("precision", ["int8", "float32"])
-@pytest.mark.parametrize(
-    ("workload", "n_jobs"), [("paper", 1), *((name, None) for name in WORKLOADS)]
-)
-def test_fastfeat(race, workload, n_jobs, precision):
+def race_ours(race, workload, precision, n_jobs=None):
     samples, encoder, expected = prepared(workload)
     encoder.set_params(precision=precision, n_jobs=n_jobs)
-    name = f"fastfeat {precision}" + (", 1 thread" if n_jobs else "")
-    features = race(title(workload), name, partial(encoder.transform, samples))
+    name = f"fastfeat {precision}" + (f", {n_jobs} thread" if n_jobs else "")
+    features = race(f"encode {workload}", name, partial(encoder.transform, samples))
     assert relative_error(features, expected) < 5e-3
 
 
-@pytest.mark.parametrize("workload", ["paper"])
-def test_limit(race, workload):
-    """Do the workload's count of multiply-adds in registers, with nothing else."""
-    samples, encoder, _ = prepared(workload)
+@pytest.mark.parametrize("times", [1, 10])
+def test_length(race, times):
+    """Time should grow with the length of a sample, and scratch memory should not."""
+    samples, encoder, _ = prepared("paper")
+    encode = partial(
+        encoder.set_params(precision="int8", n_jobs=None).transform,
+        np.tile(samples, (1, 1, times, 1)),
+    )
+    tracemalloc.start()
+    encode()
+    megabytes = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    race("encode paper, longer", f"fastfeat int8, {times}x, {megabytes:.1f} MB scratch", encode)
+    assert megabytes < 64
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_paper_on_one_thread(race, precision):
+    race_ours(race, "paper", precision, n_jobs=1)
+
+
+def test_paper_limit(race):
+    """Do the workload's count of multiply-adds in registers, and nothing else."""
+    samples, encoder, _ = prepared("paper")
     count = np.prod(peers.positions(encoder, samples))
     count *= encoder.projection_.size + encoder.dictionary_.size
     multiply_add, n_tasks = kernels().multiply_add, 128
     tasks = [count // n_tasks // multiply_add(1)] * n_tasks
     run = partial(run_in_threads, multiply_add, tasks, thread_count())
-    race(title(workload), "limit: float32 multiply-add peak", run)
+    race("encode paper", "limit: float32 multiply-add peak", run)
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_fastfeat(race, workload, precision):
+    race_ours(race, workload, precision)
 
 
 @pytest.mark.parametrize("name", PEERS)
-@pytest.mark.parametrize("workload", WORKLOADS)
 def test_peer(race, fastest, workload, name):
     if "bfloat16" in name and not _has_bfloat16():
         pytest.skip("this CPU has no bfloat16")
@@ -101,8 +124,10 @@ def test_peer(race, fastest, workload, name):
         threads = python_threads and len(parts) > 1
         return partial(peers.in_chunks, block_sums, encoder, samples, parts, threads)
 
-    best = fastest(range(len(ways)), partial(run, trial_positions=96_000))
-    features = race(title(workload), name, run(best))
+    best = run(fastest(range(len(ways)), partial(run, trial_positions=96_000)))
+    if not python_threads:
+        best()  # compile
+    features = race(f"encode {workload}", name, best)
     assert relative_error(features, expected) < (5e-2 if "bfloat16" in name else 1e-3)
 
 

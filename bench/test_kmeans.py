@@ -121,6 +121,7 @@ def test_triangle(race, fastest, name):
     if name != "fastfeat":
         peer = partial(triangle_torch(), points, centers)
         run = partial(peer, fastest([1000, 4000, 20000], lambda chunk: partial(peer, chunk)))
+        run()  # compile
     codes, distances = race(f"triangle {size}", name, run), cdist(points[-500:], centers)
     expected = np.maximum(distances.mean(1, keepdims=True) - distances, 0)
     np.testing.assert_allclose(codes[-500:], expected, atol=1e-4)
