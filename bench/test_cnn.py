@@ -13,26 +13,14 @@ from torch import nn
 
 from fastfeat import PatternCNN
 from fastfeat.kernels.threads import thread_count
+from fastfeat.models.settings import estimator_for, resolve
 
-CNN = {
-    "maps": (128, 128, 256),
-    "widths": 3,
-    "hops": 2,
-    "n_frames": 66,
-    "centering": 0.85,
-    "activation": "relu",
-    "pooling": ("mean", "std"),
-    "dropout": 0.4,
-    "optimizer": "adam",
-    "learning_rate": 0.003,
-    "weight_decay": 0.1,
-    "band_shift": 1,
-    "time_stretch": 0.15,
-}
+_PRESET = resolve("cnn")
+CNN = estimator_for(_PRESET, _PRESET["views"][0]).get_params()
 # The samples' shape, the number of classes, and the settings.
 WORKLOADS = {
     "Li's network": ((240, 13, 13 * 190), 3, {"learning_rate": 0.01, "max_epochs": 20}),
-    "the cnn preset's network": ((640, 64, 6 * 66), 7, {**CNN, "max_epochs": 3}),
+    "the cnn preset's network": ((640, 64, 6 * 66), 7, {**CNN, "max_epochs": 3, "schedule": "constant"}),
 }
 CONTENDERS = ["PyTorch", "PyTorch, one thread", "torch.compile"]
 
@@ -75,7 +63,7 @@ def problem(workload):
     X = np.random.default_rng(0).standard_normal(shape, np.float32)
     y = np.arange(len(X)) % n_classes
     X[np.arange(len(X)), y] += 1
-    return X, y, PatternCNN(**settings, random_state=0)
+    return X, y, PatternCNN(**settings).set_params(random_state=0)
 
 
 def measure(benchmark, workload, contender, train):

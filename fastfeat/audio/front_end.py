@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import soxr
 from numpy.typing import NDArray
+from scipy.ndimage import uniform_filter1d
 
 from fastfeat.audio import spectrograms
 from fastfeat.audio.band import BASE_RATE, Band
@@ -72,7 +73,7 @@ FRONT_ENDS = {
 def front_end_defaults(name: str) -> dict[str, Any]:
     """Return the settings that a view with this front end has."""
     front_end = FRONT_ENDS[name]
-    logging = {"floor_db": 40.0} if front_end.gives_magnitudes else {}
+    logging = {"gain_frames": None, "floor_db": 40.0} if front_end.gives_magnitudes else {}
     return {"front_end": name, **front_end.defaults, "shrink": [1, 1], **logging}
 
 
@@ -100,6 +101,8 @@ def view_spectrograms(
             transformed[key] = front_end.transform(samples, band, **options)
         spectrogram = _shrink(transformed[key], *view["shrink"])
         if front_end.gives_magnitudes:
+            if view["gain_frames"]:
+                spectrogram = _level_bands(spectrogram, view["gain_frames"])
             spectrogram = _compress(spectrogram, view["floor_db"])
         results.append(np.ascontiguousarray(spectrogram))
     return results
@@ -116,9 +119,20 @@ def _shrink(spectrogram: Spectrogram, rows: int, columns: int) -> Spectrogram:
     return spectrogram
 
 
+def _rms(magnitudes: Spectrogram) -> float:
+    return max(float(np.sqrt(np.square(magnitudes).mean())), 1e-10)
+
+
+def _level_bands(magnitudes: Spectrogram, frames: int) -> Spectrogram:
+    # The gain control of per-channel energy normalisation: what is steady in a band fades.
+    steady = uniform_filter1d(magnitudes, frames, axis=1)
+    steady += 0.01 * _rms(magnitudes)
+    return magnitudes / steady**0.9
+
+
 def _compress(magnitudes: Spectrogram, floor_db: float | None) -> Spectrogram:
     # Silence maps to 0 either way, so padding with zeros is padding with silence.
-    rms = max(float(np.sqrt(np.square(magnitudes).mean())), 1e-10)
+    rms = _rms(magnitudes)
     if floor_db is None:
         return magnitudes / rms
     relative = magnitudes * (10 ** (floor_db / 20) / rms)

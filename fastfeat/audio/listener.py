@@ -56,7 +56,7 @@ class Recording:
             self.own_rate = stream.rate
             own = self._noted(stream.blocks(None))
             yield from resampled(own, stream.rate, rate) if rate and rate != stream.rate else own
-            self.problem = getattr(stream, "problem", None)
+            self.problem = stream.problem
 
     def _noted(self, blocks: Iterable[Samples]) -> Iterator[Samples]:
         count = 0

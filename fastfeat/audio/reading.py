@@ -65,6 +65,7 @@ class AudioStream:
         self._first = round(start * source.rate)
         self._stop = None if end is None else max(self._first + 1, round(end * source.rate))
         self._reading: Generator[Block] | None = None
+        self.problem: str | None = None  # set by reading to the end, if some audio is missing
         self.rate = source.rate
         ends = [frames for frames in (source.frames, self._stop) if frames is not None]
         self.seconds = max(0, min(ends) - self._first) / self.rate if ends else None
@@ -112,8 +113,7 @@ class AudioStream:
         else:
             return
         seconds = (position - self._first) / self.rate
-        message = f"{self._name}: {problem}; using the {seconds:.2f} s that could be read"
-        warnings.warn(message, AudioWarning, stacklevel=1)
+        self.problem = f"{problem}; using the {seconds:.2f} s that could be read"
 
 
 @contextmanager
@@ -142,6 +142,8 @@ def read_audio(path: Clip, sample_rate: int | None = 22_050) -> tuple[Samples, i
     """
     with open_audio(path) as stream:
         samples = np.concatenate(list(stream.blocks(sample_rate)))
+        if stream.problem:
+            warnings.warn(f"{clip_name(path)}: {stream.problem}", AudioWarning, stacklevel=2)
         return samples, stream.rate if sample_rate is None else int(sample_rate)
 
 

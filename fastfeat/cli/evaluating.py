@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from fastfeat.audio.datasets import Dataset
 from fastfeat.cli import inputs
 from fastfeat.cli.inspecting import listening
 from fastfeat.cli.options import Job, check_output
@@ -57,12 +56,14 @@ def evaluate(
             if set(training.splits) & set(testing.splits):
                 raise click.UsageError("--train and --test share a split; name different ones")
             inputs.announce([*training.labels, *testing.labels], terminal)
-            evaluation = train_and_test(classifier, _corpus(training, testing), len(training.clips))
+            evaluation = train_and_test(
+                classifier, Corpus.of(training, testing), len(training.clips)
+            )
         else:
             chosen = found.select(split or ["all"])
             inputs.announce(chosen.labels, terminal)
             evaluation = cross_validate(
-                classifier, _corpus(chosen), folds or 5, repeats or 1, ignore_groups
+                classifier, Corpus.of(chosen), folds or 5, repeats or 1, ignore_groups
             )
     sides = {"splits": split, "training splits": train, "test splits": test}
     named = "".join(f"; {side}: {', '.join(names)}" for side, names in sides.items() if names)
@@ -104,14 +105,6 @@ def _class_table(evaluation: Evaluation) -> list[str]:
         "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
         for name, *cells in rows
     ]
-
-
-def _corpus(*parts: Dataset) -> Corpus:
-    return Corpus.labelled(
-        [clip for part in parts for clip in part.clips],
-        [label for part in parts for label in part.labels],
-        [group for part in parts for group in part.groups],
-    )
 
 
 def _refuse_together(name: str, *others: str) -> None:

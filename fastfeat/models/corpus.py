@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastfeat.audio.datasets import Dataset
 from fastfeat.audio.reading import Clip, Excerpt
 from fastfeat.errors import DataError
 from fastfeat.models.folds import Indices
@@ -72,6 +73,15 @@ class Corpus:
         # An empty cell, which pandas reads as NaN, is a group of its own.
         known = [None if group in (None, "") or group != group else group for group in grouped]
         return cls(listed, codes, known, classes, np.arange(len(listed)))
+
+    @classmethod
+    def of(cls, *parts: Dataset) -> Corpus:
+        """Return the data sets, one after the other."""
+        return cls.labelled(
+            [clip for part in parts for clip in part.clips],
+            [label for part in parts for label in part.labels],
+            [group for part in parts for group in part.groups],
+        )
 
     def __len__(self) -> int:
         return len(self.clips)

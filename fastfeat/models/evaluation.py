@@ -26,7 +26,7 @@ from fastfeat.models.folds import (
     linked_groups,
     source_file,
 )
-from fastfeat.models.head import Scores
+from fastfeat.models.head import Head, Scores
 from fastfeat.models.pipeline import Pipeline
 from fastfeat.models.results import Evaluation, Fold
 from fastfeat.models.survey import Survey
@@ -64,18 +64,16 @@ class _Trial:
         for repeat, splits in enumerate(repeats):
             for number, (kept, held) in enumerate(splits):
                 progress("Folds", len(folds), total)
-                pipeline, probabilities = self._fold(kept, held, self.seed + repeat)
+                outcome = self._fold(kept, held, self.seed + repeat)
                 clips = [corpus.clips[index] for index in held]
-                folds.append(Fold(repeat, number, clips, corpus.labels[held], probabilities))
+                folds.append(Fold(repeat, number, clips, corpus.labels[held], *outcome))
         progress("Folds", total, total)
         seconds = time.perf_counter() - self.started
         skipped = list(runner.skipped.values())
         is_shared = self.shared is not None
-        return Evaluation(
-            protocol, self.preset, corpus.classes, folds, pipeline, is_shared, skipped, seconds
-        )
+        return Evaluation(protocol, self.preset, corpus.classes, folds, is_shared, skipped, seconds)
 
-    def _fold(self, kept: Indices, held: Indices, seed: int) -> tuple[Pipeline, Scores]:
+    def _fold(self, kept: Indices, held: Indices, seed: int) -> tuple[Scores, Pipeline, Head]:
         training, clips = self.survey.take(kept), self.survey.corpus.clips
         pipeline, described = self.shared, self.described
         withheld: list[str] = []
@@ -92,7 +90,7 @@ class _Trial:
             key = head.key(pipeline.key)
             results = self.runner.each("Classifying", task, [clips[i] for i in held[long]], key)
             scores[long] = [result["mean"] for result in _all_of(dict(results), len(long))]
-        return pipeline, head.probabilities(scores)
+        return head.probabilities(scores), pipeline, head
 
 
 def cross_validate(
@@ -167,13 +165,14 @@ def score_model(model: AudioClassifier, clips: list[Clip], labels: Sequence[str]
         [clips[index] for index in unseen],
         np.array([codes[labels[index]] for index in unseen]),
         model.head_.probabilities(np.array([results[index]["mean"] for index in unseen])),
+        model.pipeline_,
+        model.head_,
     )
     return Evaluation(
         f"a trained model, tested on {len(unseen)} clips",
         model.preset_,
         model.classes_,
         [fold],
-        model.pipeline_,
         shared_encoder=False,
         skipped=list(runner.skipped.values()),
         seconds=time.perf_counter() - started,

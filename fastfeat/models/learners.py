@@ -20,7 +20,7 @@ from fastfeat.models.svm import LinearSVM
 
 Weights = NDArray[np.float64]
 
-ALPHAS = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
+ALPHAS = (0.002, 0.008, 0.03, 0.12, 0.5)
 _SCALE_FLOOR = 0.01  # of the mean variance, or an atom that hardly fires would be blown up
 
 

@@ -18,6 +18,7 @@ from fastfeat.cnn.estimator import PatternCNN
 from fastfeat.errors import SettingError
 from fastfeat.kernels.threads import map_in_threads
 from fastfeat.models.blas import blas_threads
+from fastfeat.models.corpus import balancing_weights
 from fastfeat.models.folds import Indices
 from fastfeat.models.runner import Runner
 from fastfeat.models.scorers import Matrix
@@ -92,7 +93,7 @@ class NetworkFeatures:
             network = estimator_for(
                 settings, views[view], random_state=seed + job, n_jobs=effort.n_threads
             )
-            arrays, targets, weights = _examples(clips, labels, view, subset, network.n_frames)
+            arrays, targets, weights = _examples(clips, labels, view, subset)
             network.fit(arrays, targets, sample_weight=weights, on_epoch=on_epoch)
             return network.set_params(n_jobs=1)
 
@@ -106,14 +107,13 @@ class NetworkFeatures:
             stop.set()
         return cls([[next(trained) for _ in subsets] for _ in views], settings)
 
-    def rows(self, spectrograms: list[Spectrogram]) -> Matrix:
-        """Return the features of one segment."""
-        parts = []
-        for networks, spectrogram in zip(self.networks, spectrograms, strict=True):
-            windows = _windows(spectrogram, networks[0].n_frames, self.settings["window_overlap"])
-            parts += [network.transform(windows) for network in networks]
-        n_windows = min(map(len, parts))
-        return np.hstack([part[:n_windows] for part in parts])
+    def rows(self, view: int, spectrograms: Sequence[Spectrogram]) -> list[Matrix]:
+        """Return the rows of each segment in one view."""
+        networks, overlap = self.networks[view], self.settings["window_overlap"]
+        windows = [_windows(one, networks[0].n_frames, overlap) for one in spectrograms]
+        batch = np.concatenate(windows)
+        joined = np.hstack([network.transform(batch) for network in networks])
+        return np.split(joined, np.cumsum([len(part) for part in windows[:-1]], dtype=np.intp))
 
     def parts(self) -> list[PatternCNN]:
         """Return the fitted estimators within."""
@@ -132,19 +132,15 @@ class NetworkFeatures:
 
 
 def _examples(
-    clips: Sequence[Heard], labels: Indices, view: int, subset: list[int], n_frames: int
-) -> tuple[list[Spectrogram], list[int], NDArray[np.float64]]:
-    arrays, targets, weights, crops = [], [], [], []
-    class_sizes = np.bincount(labels)
-    for index in np.flatnonzero(np.isin(labels, subset)).tolist():
-        own = [segment[view] for segment in clips[index].spectrograms]
-        own_crops = [max(1, array.shape[1] // n_frames) for array in own]
-        arrays += own
-        crops += own_crops
-        targets += [labels[index]] * len(own)
-        # An epoch takes more crops from a long clip, so each of them counts for less.
-        weights += [1 / (sum(own_crops) * class_sizes[labels[index]])] * len(own)
-    return arrays, targets, np.divide(weights, np.average(weights, weights=crops))
+    clips: Sequence[Heard], labels: Indices, view: int, subset: list[int]
+) -> tuple[list[Spectrogram], Indices, NDArray[np.float64]]:
+    members = np.flatnonzero(np.isin(labels, subset))
+    own = [clips[index] for index in members.tolist()]
+    arrays = [segment[view] for clip in own for segment in clip.spectrograms]
+    shares = [np.divide(clip.lengths, sum(clip.lengths)) for clip in own]
+    counts = list(map(len, shares))
+    weights = np.concatenate(shares) * np.repeat(balancing_weights(labels[members]), counts)
+    return arrays, np.repeat(labels[members], counts), weights / weights.mean()
 
 
 def _windows(spectrogram: Spectrogram, length: int, overlap: float) -> Matrix:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,7 @@ from fastfeat.models.scorers import Matrix
 from fastfeat.models.settings import Settings, estimator_for
 from fastfeat.patches.encoder import PatchEncoder
 from fastfeat.patches.sampling import sample_patches
+from fastfeat.patches.settings import steps
 from fastfeat.storage import State
 
 _MAX_PADDING = 8192  # rows or columns
@@ -23,7 +24,7 @@ _MAX_PADDING = 8192  # rows or columns
 
 @dataclass(frozen=True)
 class PatchFeatures:
-    """A row for each segment, or for each of its windows, with the views side by side."""
+    """A row for each segment, or for each of its windows."""
 
     encoders: list[PatchEncoder]
     settings: Settings
@@ -65,20 +66,16 @@ class PatchFeatures:
         runner.progress("Learning atoms", len(encoders), len(encoders))
         return cls(encoders, settings, band)
 
-    def rows(self, spectrograms: list[Spectrogram]) -> Matrix:
-        """Return the features of one segment."""
-        parts = []
-        views = self.settings["views"]
-        for encoder, view, spectrogram in zip(self.encoders, views, spectrograms, strict=True):
-            if self.settings["window_seconds"] is None:
-                parts.append(encoder.transform([_padded(spectrogram, encoder)]))
-                continue
-            positions = frame_rate(view, self.band) / np.broadcast_to(encoder.stride, 2)[1]
-            window = max(encoder.grid[1], round(self.settings["window_seconds"] * positions))
-            hop = max(1, round(window * (1 - self.settings["window_overlap"])))
-            parts.append(encoder.transform_windows(_padded(spectrogram, encoder), window, hop))
-        n_windows = min(map(len, parts))  # views round a window's length differently
-        return np.hstack([part[:n_windows] for part in parts])
+    def rows(self, view: int, spectrograms: Sequence[Spectrogram]) -> list[Matrix]:
+        """Return the rows of each segment in one view."""
+        encoder = self.encoders[view]
+        samples = [_padded(spectrogram, encoder) for spectrogram in spectrograms]
+        if self.settings["window_seconds"] is None:
+            return list(encoder.transform(samples)[:, None])
+        rate = frame_rate(self.settings["views"][view], self.band) / steps(encoder.stride)[1]
+        window = max(encoder.grid[1], round(self.settings["window_seconds"] * rate))
+        hop = max(1, round(window * (1 - self.settings["window_overlap"])))
+        return [encoder.transform_windows(sample, window, hop) for sample in samples]
 
     def parts(self) -> list[PatchEncoder]:
         """Return the fitted estimators within."""
@@ -95,8 +92,10 @@ class PatchFeatures:
 
 def _padded(spectrogram: Spectrogram, encoder: PatchEncoder) -> Spectrogram:
     """Surround a spectrogram with silence until every pooling cell has a patch."""
-    needed = np.add(encoder.patch_shape, np.multiply(encoder.stride, np.subtract(encoder.grid, 1)))
-    rows, columns = np.maximum(0, needed - spectrogram.shape)
+    axes = zip(
+        encoder.patch_shape, steps(encoder.stride), encoder.grid, spectrogram.shape, strict=True
+    )
+    rows, columns = (max(0, patch + step * (cells - 1) - size) for patch, step, cells, size in axes)
     if not (rows or columns):
         return spectrogram
     if max(rows, columns) > _MAX_PADDING:

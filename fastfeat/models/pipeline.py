@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from importlib import import_module
+from itertools import chain, islice
 from typing import Any, Protocol
 
 import numpy as np
@@ -26,9 +27,11 @@ from fastfeat.storage import State
 
 RowValues = Callable[[Matrix], NDArray[Any]]
 
+_BATCH_SAMPLES = 700_000
+
 
 class Features(Protocol):
-    def rows(self, spectrograms: list[Spectrogram]) -> Matrix: ...
+    def rows(self, view: int, spectrograms: Sequence[Spectrogram]) -> list[Matrix]: ...
 
     def parts(self) -> list[Any]: ...
 
@@ -64,7 +67,7 @@ class Pipeline:
     def describe(self, memory: MemoryCache, clip: Clip, effort: Effort) -> State:
         """Return a clip's weighted rows for training; the first `n_original` are not augmented."""
         heard = hear(self.listener, self.settings, memory, clip, effort)
-        parts = list(map_in_threads(self.features.rows, heard.spectrograms, effort.n_threads))
+        parts = self._rows(heard.spectrograms)
         counts = [len(part) for part in parts]
         return {
             "rows": np.concatenate(parts),
@@ -115,28 +118,47 @@ class Pipeline:
     def _mean(
         self, values: RowValues, sounds: Iterable[Sound], n_threads: int
     ) -> NDArray[np.float64] | None:
-        def summed(sound: Sound) -> tuple[int, int, NDArray[np.float64]]:
-            rows = self.features.rows(self.listener.spectrograms(sound))
-            length = len(sound.samples)
-            return sound.decibels, length, length * values(rows).mean(axis=0, dtype=np.float64)
+        def means(batch: list[Sound]) -> list[tuple[Sound, NDArray[np.float64]]]:
+            parts = self._rows([self.listener.spectrograms(sound) for sound in batch])
+            found = [values(rows).mean(axis=0, dtype=np.float64) for rows in parts]
+            return list(zip(batch, found, strict=True))
 
         # Which segments are faint is known only at the end, so keep a sum for each level.
         sums: dict[int, Any] = {}
         lengths: dict[int, int] = {}
-        for decibels, length, total in map_in_threads(summed, sounds, n_threads):
-            sums[decibels] = sums.get(decibels, 0) + total
-            lengths[decibels] = lengths.get(decibels, 0) + length
+        for sound, mean in chain.from_iterable(
+            map_in_threads(means, self._batches(sounds), n_threads)
+        ):
+            sums[sound.decibels] = sums.get(sound.decibels, 0) + len(sound.samples) * mean
+            lengths[sound.decibels] = lengths.get(sound.decibels, 0) + len(sound.samples)
         levels = [level for level in sorted(sums) if not is_faint(level, max(sums))]
         if not levels:
             return None
         return np.sum([sums[level] for level in levels], 0) / sum(map(lengths.__getitem__, levels))
+
+    def _batches(self, sounds: Iterable[Sound]) -> Iterator[list[Sound]]:
+        # One call for several segments spends less of the time holding the GIL.
+        size = max(
+            1, round(_BATCH_SAMPLES / self.listener.band.rate / self.listener.segment_seconds)
+        )
+        remaining = iter(sounds)
+        return iter(lambda: list(islice(remaining, size)), [])
+
+    def _rows(self, segments: list[list[Spectrogram]]) -> list[Matrix]:
+        """Return each segment's rows, with the views side by side."""
+        views = [self.features.rows(*view) for view in enumerate(zip(*segments, strict=True))]
+        joined = []
+        for parts in zip(*views, strict=True):
+            n_windows = min(map(len, parts))  # views round a window's length differently
+            joined.append(np.hstack([part[:n_windows] for part in parts]))
+        return joined
 
     @cached_property
     def n_features(self) -> int:
         """The length of a row, found by running the whole path on a moment of noise."""
         length = round(MIN_SECONDS * self.listener.band.rate)
         noise = np.random.default_rng(0).standard_normal(length, np.float32)
-        return self.features.rows(self.listener.spectrograms(Sound(noise, 0))).shape[1]
+        return self._rows([self.listener.spectrograms(Sound(noise, 0))])[0].shape[1]
 
     def with_settings(self, settings: Settings) -> Pipeline:
         """Return the same fitted features under settings that `for_head` allowed."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fastfeat.audio.reading import Clip, Excerpt, clip_name
 from fastfeat.errors import AudioError
 from fastfeat.models.folds import Indices
-from fastfeat.models.head import Scores
+from fastfeat.models.head import Head, Scores
 from fastfeat.models.pipeline import Pipeline
 from fastfeat.models.settings import storable
 
@@ -22,13 +22,15 @@ _CALIBRATION_BINS = 10
 
 @dataclass(frozen=True)
 class Fold:
-    """The held-out clips of one fold."""
+    """The held-out clips of one fold, and what was fitted without them."""
 
     repeat: int
     number: int
     clips: list[Clip]
     labels: Indices
     probabilities: Scores
+    pipeline: Pipeline
+    head: Head
 
     @property
     def accuracy(self) -> float:
@@ -37,18 +39,22 @@ class Fold:
 
 @dataclass
 class Evaluation:
-    """Every held-out prediction. `pipeline` is the last one fitted."""
+    """Every held-out prediction."""
 
     protocol: str
     preset: str
     classes: NDArray[Any]
     folds: list[Fold]
-    pipeline: Pipeline
     shared_encoder: bool
     skipped: list[AudioError]
     seconds: float
     left_out: int = 0  # clips that the model was trained on
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """The last one fitted."""
+        return self.folds[-1].pipeline
 
     @cached_property
     def labels(self) -> Indices:

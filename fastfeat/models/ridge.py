@@ -27,9 +27,9 @@ def ridge_path(
     is_wide = features.shape[0] < features.shape[1]
     gram = features @ features.T if is_wide else features.T @ features
     right = targets if is_wide else features.T @ targets
-    path = []
+    path, system = [], np.empty_like(gram)
     for penalty in penalties:
-        system = gram.copy()
+        np.copyto(system, gram)
         system.flat[:: len(system) + 1] += penalty
         try:
             factor = cho_factor(system.T, overwrite_a=True, check_finite=False)

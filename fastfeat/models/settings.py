@@ -112,7 +112,7 @@ _RULES: dict[str, Rule] = {
     "window_overlap": _number(0, 0.95),
     "features": _one_of(_FEATURES),
     "subsets": (_is_subsets, "a number of classes, lists of two or more labels, or None"),
-    "withheld": _number(0.05, 0.5),
+    "withheld": _number(0, 0.5),
     "classifier": (_is_classifier, f"one of {', '.join(CLASSIFIERS)}, or a scikit-learn one"),
     "vote": (lambda value: isinstance(value, bool), "True or False"),
     "alpha": _optional(_number(1e-6, 1e6)),
@@ -128,6 +128,7 @@ _RULES: dict[str, Rule] = {
     "bins_per_octave": _whole(1, 256),
     "fmin": _optional(_number(0, MAX_RATE / 2)),
     "shrink": _list_of(_whole(1, 64), 2, 2),
+    "gain_frames": _optional(_whole(2, 10_000)),
     "floor_db": _optional(_number(0, 120)),
 }
 

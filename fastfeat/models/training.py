@@ -13,7 +13,7 @@ from fastfeat.audio.reading import Clip
 from fastfeat.models.blas import blas_threads
 from fastfeat.models.cache import MemoryCache, content_key
 from fastfeat.models.corpus import Corpus
-from fastfeat.models.folds import Indices, calibration_splits
+from fastfeat.models.folds import calibration_splits
 from fastfeat.models.patch_features import PatchFeatures
 from fastfeat.models.pipeline import Features, Pipeline, features_class, hear
 from fastfeat.models.runner import Runner
@@ -21,7 +21,8 @@ from fastfeat.models.settings import Settings, storable
 from fastfeat.models.survey import Survey
 from fastfeat.storage import State
 
-_CLIPS_TO_SAMPLE = 140  # a dictionary learns no more from further clips
+CLIPS_TO_SAMPLE = 140  # a dictionary learns no more from further clips
+_ROWS_BYTES = 720 * 2**20  # of features; a larger library gives fewer rows from each clip
 
 
 def fit_pipeline(
@@ -39,9 +40,20 @@ def fit_pipeline(
 
 
 def describe(pipeline: Pipeline, clips: list[Clip], runner: Runner) -> dict[int, State]:
-    """Return `Pipeline.describe` of each usable clip, by its index."""
+    """Return `Pipeline.describe` of each usable clip, by its index, within a budget of memory."""
     task = partial(pipeline.describe, runner.memory)
-    return dict(runner.each("Encoding", task, clips, partial(pipeline.key, "describe")))
+    results = runner.each("Encoding", task, clips, partial(pipeline.key, "describe"))
+    n_rows = max(1, _ROWS_BYTES // (4 * pipeline.n_features * len(clips)))
+    return {index: _thinned(clip, n_rows) for index, clip in results}
+
+
+def _thinned(clip: State, n_rows: int) -> State:
+    if len(clip["rows"]) <= n_rows:
+        return clip
+    kept = np.arange(n_rows) * len(clip["rows"]) // n_rows
+    n_original = int((kept < clip["n_original"]).sum())
+    rows, weights = clip["rows"][kept], clip["weights"][kept]
+    return {**clip, "rows": rows, "weights": weights, "n_original": n_original, "is_whole": False}
 
 
 def _hear_task(
@@ -53,7 +65,7 @@ def _hear_task(
 def _learn_patches(
     corpus: Corpus, listener: Listener, settings: Settings, runner: Runner, seed: int
 ) -> tuple[Features, list[str]]:
-    chosen = corpus.balanced_order(np.random.default_rng(seed))[:_CLIPS_TO_SAMPLE]
+    chosen = corpus.balanced_order(np.random.default_rng(seed))[:CLIPS_TO_SAMPLE]
     clips = [corpus.clips[index] for index in chosen]
     task = partial(_hear_task, listener, settings, runner.memory)
     heard = (Heard(**state) for _, state in runner.each("Sampling patches", task, clips))
@@ -71,12 +83,13 @@ def _learn_networks(
     heard = {i: Heard(**state) for i, state in runner.each("Listening", task, corpus.clips)}
     corpus, clips = corpus.take(list(heard)), list(heard.values())
     fingerprints = [clip.fingerprint for clip in clips]
-    n_folds = round(1 / settings["withheld"])
-    splits = calibration_splits(
-        corpus.labels, corpus.groups, corpus.clips, fingerprints, n_folds, seed
-    )
-    none: Indices = np.arange(0)
-    kept, held = splits[0] if splits else (np.arange(len(corpus)), none)
+    kept, held = np.arange(len(corpus)), np.arange(0)
+    if settings["withheld"]:
+        n_folds = round(1 / settings["withheld"])
+        splits = calibration_splits(
+            corpus.labels, corpus.groups, corpus.clips, fingerprints, n_folds, seed
+        )
+        kept, held = splits[0] if splits else (kept, held)
     features = NetworkFeatures.fit(
         [clips[index] for index in kept], corpus.labels[kept], subsets, settings, runner, seed
     )

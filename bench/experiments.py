@@ -1,0 +1,90 @@
+"""What the accuracy experiments share: their options, a log that resumes, and their pages."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from matplotlib.figure import Figure
+
+from fastfeat.audio.datasets import read_dataset
+from fastfeat.cli import plots
+from fastfeat.cli.options import together
+from fastfeat.models.cache import digest
+
+ROOT = Path(__file__).parent.parent
+
+options = together(
+    click.argument("data", type=click.Path(exists=True)),
+    click.option("--repeats", default=1, help="Seeds for the folds and for what is learned."),
+    click.option("--out", type=Path, default=Path("results"), help="Where the runs and plots go."),
+    click.option("--publish", is_flag=True, help="Use bench/results, and update docs/."),
+)
+
+
+class Experiment:
+    """A data set, the runs made on it so far, and the tables and plots drawn from them."""
+
+    def __init__(self, name: str, data: str, out: Path, publish: bool) -> None:
+        self.data = read_dataset(data)
+        self.publish = publish
+        self.out = ROOT / "bench" / "results" if publish else out
+        self.out.mkdir(parents=True, exist_ok=True)
+        names = [Path(str(clip)).name for clip in self.data.clips]
+        self._data_key = digest(names, self.data.labels)[:8]
+        self._log = self.out / f"{name}.jsonl"
+        self._page = self.out / f"{name}.md"
+        self._tables: list[str] = []
+        self._log.touch()
+        runs = map(json.loads, self._log.read_text().splitlines())
+        self._runs = {digest(run["run"]): run["result"] for run in runs}
+
+    def has(self, run: dict[str, Any]) -> bool:
+        """Tell whether a run has been made."""
+        return digest({**run, "data": self._data_key}) in self._runs
+
+    def result(self, run: dict[str, Any], compute: Callable[[], Any] | None = None) -> Any:
+        """Return a run's result. A new one is computed, and saved at once."""
+        run = {**run, "data": self._data_key}
+        if digest(run) not in self._runs:
+            assert compute
+            line = json.dumps({"run": run, "result": compute()})
+            self._runs[digest(run)] = json.loads(line)["result"]
+            with self._log.open("a") as file:
+                file.write(f"{line}\n")
+            print(line[:300], file=sys.stderr, flush=True)
+        return self._runs[digest(run)]
+
+    def table(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        """Print and save a Markdown table; in docs/ it goes between the comments of its name."""
+        lines = [header, ["---"] * len(header), *rows]
+        text = "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+        self._tables.append(f"## {name}\n\n{text}\n")
+        print(self._tables[-1], flush=True)
+        if not self.publish:
+            self._page.write_text("\n".join(self._tables))
+            return
+        block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.DOTALL)
+        for page in (ROOT / "docs").glob("*.md"):
+            page.write_text(
+                block.sub(lambda found: f"{found[1]}{text}\n{found[2]}", page.read_text())
+            )
+
+    def figure(self, name: str, figure: Figure) -> None:
+        """Save a plot."""
+        folder = ROOT / "docs" / "images" if self.publish else self.out
+        folder.mkdir(exist_ok=True)
+        plots.save(figure, str(folder / f"{name}.png"))
+
+
+def percent(shares: Any) -> str:
+    """Return the mean of some shares in per cent, with their standard deviation if several."""
+    values = 100 * np.ravel(shares)
+    spread = f" ± {values.std(ddof=1):.1f}" if len(values) > 1 else ""
+    return f"{values.mean():.1f}{spread}"
