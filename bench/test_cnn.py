@@ -20,7 +20,11 @@ CNN = estimator_for(_PRESET, _PRESET["views"][0]).get_params()
 # The samples' shape, the number of classes, and the settings.
 WORKLOADS = {
     "Li's network": ((240, 13, 13 * 190), 3, {"learning_rate": 0.01, "max_epochs": 20}),
-    "the cnn preset's network": ((640, 64, 6 * 66), 7, {**CNN, "max_epochs": 3, "schedule": "constant"}),
+    "the cnn preset's network": (
+        (640, 64, 6 * 66),
+        7,
+        {**CNN, "max_epochs": 3, "schedule": "constant"},
+    ),
 }
 CONTENDERS = ["PyTorch", "PyTorch, one thread", "torch.compile"]
 

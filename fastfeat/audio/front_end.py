@@ -36,6 +36,8 @@ def _cqt(
 ) -> Spectrogram:
     fmin = fmin or _C1 * max(1, band.rate / BASE_RATE)
     in_band = int(np.log2(band.fmax / fmin) * options["bins_per_octave"])
+    if in_band < 1:
+        raise ValueError(f"fmin={fmin:g} leaves no bins; lower it")
     return spectrograms.cqt(samples, band.rate, fmin=fmin, n_bins=min(n_bins, in_band), **options)
 
 

@@ -9,12 +9,14 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fastfeat.audio.band import USABLE_SHARE, Band
 from fastfeat.audio.conditioning import resampled
 from fastfeat.audio.front_end import Spectrogram, view_spectrograms
 from fastfeat.audio.reading import Clip, clip_name, open_audio
 from fastfeat.audio.segments import Samples, Sound, equal_spans, evenly_spaced, find_sound
-from fastfeat.errors import AudioError
+from fastfeat.errors import AudioError, SettingError
 
 MIN_SECONDS = 0.05
 _FAR_SHORTER = 0.25
@@ -119,6 +121,15 @@ class Listener:
     ) -> list[Spectrogram]:
         """Return a segment's spectrogram for each view."""
         return view_spectrograms(sound.samples, self.band, self.views, key_shift, tempo)
+
+    def trial_spectrograms(self) -> list[Spectrogram]:
+        """Return those of a moment of noise, or raise if the settings do not suit the band."""
+        length = round(MIN_SECONDS * self.band.rate)
+        noise = np.random.default_rng(0).standard_normal(length, np.float32)
+        try:
+            return self.spectrograms(Sound(noise, 0))
+        except ValueError as error:
+            raise SettingError(f"in a band up to {self.band.fmax:,.0f} Hz, {error}") from error
 
     def hear(
         self, clip: Clip, effort: Effort, max_seconds: float, copies: list[tuple[float, float]]

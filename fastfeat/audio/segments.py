@@ -17,6 +17,7 @@ Samples = NDArray[np.float32]
 FRAME_SECONDS = 0.02
 QUIET_FRAME_DB = 50  # a frame this far below its segment is a gap
 FAINT_SEGMENT_DB = 40  # a segment this far below the loudest one is only background
+QUIETEST = -(2**31)  # decibels below those of any sound
 _LOOKAHEAD = 3  # segments held back, so that the remainder can be shared among them
 
 
@@ -102,7 +103,7 @@ def find_sound(samples: Samples, rate: int) -> Sound | None:
 def evenly_spaced(sounds: Iterable[Sound], limit: int) -> tuple[list[Sound], bool]:
     """Pick at most `limit` sounds, none faint, and tell whether that is all that count."""
     kept: list[Sound] = []
-    step, seen, loudest = 1, 0, -(2**31)
+    step, seen, loudest = 1, 0, QUIETEST
     for sound in sounds:
         if sound.decibels > loudest:
             loudest = sound.decibels

@@ -19,7 +19,7 @@ from fastfeat.models.settings import Settings
 from fastfeat.storage import State
 
 _FOLDS = 5
-_ENOUGH_TO_TUNE = 500  # held-out clips
+_ENOUGH_TO_TUNE = 250  # held-out clips
 _ENOUGH_TO_CALIBRATE = 100
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from importlib import import_module
-from itertools import chain, islice
-from typing import Any, Protocol
+from itertools import chain, compress, islice
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from fastfeat.audio.band import Band
 from fastfeat.audio.front_end import Spectrogram
 from fastfeat.audio.listener import MIN_SECONDS, Effort, Heard, Listener, Recording
 from fastfeat.audio.reading import MAX_RATE, MIN_RATE, Clip
-from fastfeat.audio.segments import Sound, Span, equal_spans, is_faint, sliding_spans
+from fastfeat.audio.segments import QUIETEST, Sound, Span, equal_spans, is_faint, sliding_spans
 from fastfeat.kernels.threads import map_in_threads
 from fastfeat.models.cache import MemoryCache, digest
 from fastfeat.models.patch_features import PatchFeatures
@@ -28,6 +28,13 @@ from fastfeat.storage import State
 RowValues = Callable[[Matrix], NDArray[Any]]
 
 _BATCH_SAMPLES = 700_000
+
+
+class _Stretch(NamedTuple):
+    times: tuple[float, float]
+    decibels: int  # over the whole stretch, gaps included
+    is_instant: bool
+    mean: NDArray[np.float64] | None
 
 
 class Features(Protocol):
@@ -99,19 +106,30 @@ class Pipeline:
         else:
             spans = sliding_spans(blocks, length, round(hop * rate))
 
-        def summarise(span: Span) -> tuple[int, int, NDArray[Any] | None]:
+        def summarise(span: Span) -> _Stretch:
             effort.check()
-            mean = self._mean(values, self.listener.sounds([span.samples]), 1)
-            return span.start, span.start + len(span.samples), mean
+            sounds = list(self.listener.sounds([span.samples]))
+            decibels = max((sound.decibels for sound in sounds), default=QUIETEST)
+            sounding = sum(len(sound.samples) for sound in sounds)
+            return _Stretch(
+                (span.start / rate, (span.start + len(span.samples)) / rate),
+                decibels + round(10 * np.log10(sounding / len(span.samples)))
+                if sounds
+                else decibels,
+                sounding < MIN_SECONDS * rate,
+                self._mean(values, sounds, 1),
+            )
 
         stretches = list(map_in_threads(summarise, spans, effort.n_threads))
-        means = [mean for _, _, mean in stretches if mean is not None]
-        if not means:
+        loudest = max(stretch.decibels for stretch in stretches)
+        if loudest == QUIETEST:
             raise recording.silence_error()
+        # A quiet stretch may be the background, but a faint instant is only a codec's ringing.
+        has_sound = [not (one.is_instant and is_faint(one.decibels, loudest)) for one in stretches]
         return {
-            "times": np.array([stretch[:2] for stretch in stretches]) / rate,
-            "has_sound": np.array([mean is not None for _, _, mean in stretches]),
-            "means": np.array(means),
+            "times": np.array([stretch.times for stretch in stretches]),
+            "has_sound": np.array(has_sound),
+            "means": np.array([stretch.mean for stretch in compress(stretches, has_sound)]),
             "notes": self.listener.cautions(recording),
         }
 
@@ -156,9 +174,7 @@ class Pipeline:
     @cached_property
     def n_features(self) -> int:
         """The length of a row, found by running the whole path on a moment of noise."""
-        length = round(MIN_SECONDS * self.listener.band.rate)
-        noise = np.random.default_rng(0).standard_normal(length, np.float32)
-        return self._rows([self.listener.spectrograms(Sound(noise, 0))])[0].shape[1]
+        return self._rows([self.listener.trial_spectrograms()])[0].shape[1]
 
     def with_settings(self, settings: Settings) -> Pipeline:
         """Return the same fitted features under settings that `for_head` allowed."""

@@ -7,10 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
+from scipy.linalg.blas import ssyrk
 
 from fastfeat.errors import SettingError
 
 Matrix = NDArray[np.float32]
+
+_CHUNK = 1024  # terms of the Gram matrix's sum between chances to notice Ctrl-C
 
 
 def ridge_path(
@@ -25,16 +28,25 @@ def ridge_path(
     features *= roots
     targets = targets * roots
     is_wide = features.shape[0] < features.shape[1]
-    gram = features @ features.T if is_wide else features.T @ features
+    gram = _upper_gram(features, is_wide)
     right = targets if is_wide else features.T @ targets
-    path, system = [], np.empty_like(gram)
+    system = np.empty_like(gram) if len(penalties) > 1 else gram
+    solutions = []
     for penalty in penalties:
         np.copyto(system, gram)
-        system.flat[:: len(system) + 1] += penalty
+        system[np.diag_indices(len(system))] += penalty
         try:
-            factor = cho_factor(system.T, overwrite_a=True, check_finite=False)
+            factor = cho_factor(system, overwrite_a=True, check_finite=False)
         except LinAlgError as error:
             raise SettingError("alpha is too small for these features; raise it") from error
-        solution = cho_solve(factor, right, check_finite=False)
-        path.append(features.T @ solution if is_wide else solution)
-    return path
+        solutions.append(cho_solve(factor, right, check_finite=False))
+    joined = np.hstack(solutions)
+    return np.hsplit(features.T @ joined if is_wide else joined, len(penalties))
+
+
+def _upper_gram(features: Matrix, is_wide: bool) -> Matrix:
+    gram = np.zeros((min(features.shape),) * 2, np.float32, order="F")
+    for start in range(0, max(features.shape), _CHUNK):
+        part = features[:, start : start + _CHUNK] if is_wide else features[start : start + _CHUNK]
+        gram = ssyrk(1, part.T, beta=1, c=gram, trans=is_wide, overwrite_c=True)
+    return gram

@@ -95,7 +95,9 @@ def _is_classifier(value: Any) -> bool:
 
 def _is_subsets(value: Any) -> bool:
     if isinstance(value, list):
-        return bool(value) and all(isinstance(part, list) and len(part) > 1 for part in value)
+        return bool(value) and all(
+            isinstance(part, list) and len(set(map(str, part))) > 1 for part in value
+        )
     return value is None or _whole(2, 1000)[0](value)
 
 

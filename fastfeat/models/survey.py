@@ -53,9 +53,10 @@ class Survey:
         # Rounded, so that clips of nearly one length give the same segments in every fold.
         median = max(MIN_SECONDS, float(f"{np.median(self.seconds):.2g}"))
         segment = settings["segment_seconds"] or min(median, settings["max_segment_seconds"])
-        return Listener(
-            self._band(settings, runner), segment, min(median, segment), settings["views"]
-        )
+        band = self._band(settings, runner)
+        listener = Listener(band, segment, min(median, segment), settings["views"])
+        listener.trial_spectrograms()
+        return listener
 
     def _band(self, settings: Settings, runner: Runner) -> Band:
         classes = self.corpus.by_class()

@@ -68,9 +68,8 @@ def test_top_and_min_probability_shape_the_rows(run, model_file, library):
 
 def test_a_timeline_labels_each_stretch_and_leaves_silence_empty(run, model_file):
     clips, labels = sounds.clips(1, 4)
-    sf.write(
-        "long.wav", np.concatenate([*(c[0] for c in clips), np.zeros(sounds.RATE)]), sounds.RATE
-    )
+    twice_the_rate = np.concatenate([*(c[0] for c in clips), np.zeros(sounds.RATE)]).repeat(2)
+    sf.write("long.wav", twice_the_rate, 2 * sounds.RATE)
     arguments = ["predict", model_file, "long.wav", "--timeline", "--format=jsonl"]
     rows = [(row["start"], row["end"], row["label"]) for row in json_lines(run(*arguments))]
     assert rows == [(second, second + 1, label) for second, label in enumerate([*labels, None])]
@@ -155,6 +154,7 @@ def test_settings_are_read_as_people_type_them(text, value):
         ("train DATA -o .", 1, "is a folder"),
         ("train nowhere -o model.ffm", 1, "nowhere: no such file"),
         ("train DATA -o model.ffm --set natoms=3", 2, "did you mean n_atoms"),
+        ("train DATA -o model.ffm --set fmin=20000", 2, "fmin=20000"),
         ("learn DATA -o model.ffm --preset cnn", 2, "from labels"),
         ("predict missing.ffm DATA", 1, "missing.ffm: no such file"),
         ("predict MODEL .", 1, "no audio files"),

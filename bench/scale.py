@@ -1,0 +1,135 @@
+"""Time and peak memory of whole commands, from small to large: python -m bench.scale FOLDER.
+
+FOLDER has a subfolder of 30 s clips for each class. The large inputs are made from those clips.
+"""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import soundfile as sf
+import soxr
+
+import fastfeat as ff
+from bench.experiments import Experiment, options
+
+RATE = 22_050
+_LIBROSA = "import sys, librosa; librosa.feature.mfcc(y=librosa.load(sys.argv[1])[0])"
+
+
+def measure(*arguments: Any, runs: int = 1) -> dict[str, float]:
+    """Run Python in a new process; return the seconds and peak megabytes of its fastest run."""
+    found = []
+    for _ in range(runs):
+        started = time.perf_counter()
+        child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(child.pid, 0)
+        assert status == 0
+        found.append((time.perf_counter() - started, usage.ru_maxrss / 1024))
+    seconds, megabytes = min(found)
+    return {"seconds": round(seconds, 2), "megabytes": round(megabytes)}
+
+
+class Inputs:
+    """Writes each input when it is first needed."""
+
+    def __init__(self, clips: list[Any], labels: list[str], folder: Path) -> None:
+        self.clips, self.labels, self.folder = clips, labels, folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def made(self, name: str, write: Callable[[Path], None]) -> Path:
+        path, draft = self.folder / name, self.folder / f"draft-{name}"
+        if not path.exists():
+            write(draft)
+            draft.rename(path)
+        return path
+
+    def recording(self, name: str, minutes: float, rate: int = RATE, channels: int = 1) -> Path:
+        def write(path: Path) -> None:
+            songs = [ff.read_audio(clip, rate)[0][: 30 * rate] for clip in self.clips[::35]]
+            with sf.SoundFile(path, "w", rate, channels) as file:
+                for song in islice(cycle(songs), max(1, round(2 * minutes))):
+                    part = 0.5 * song[: round(60 * minutes * rate)]
+                    file.write(np.column_stack([np.roll(part, 9 * c) for c in range(channels)]))
+
+        return self.made(name, write)
+
+    def library(self, name: str, count: int, seconds: float) -> Path:
+        """Write `count` different WAV files: the clips, at slightly different speeds."""
+
+        def write(folder: Path) -> None:
+            for first, (clip, label) in enumerate(zip(self.clips, self.labels, strict=True)):
+                (folder / label).mkdir(parents=True, exist_ok=True)
+                samples = ff.read_audio(ff.Excerpt(clip, 0, 1.1 * seconds))[0]
+                for index in range(first, count, len(self.clips)):
+                    speed = 1 + 0.002 * (index // len(self.clips))
+                    copy = soxr.resample(samples, speed, 1, "QQ")[: round(seconds * RATE)]
+                    sf.write(folder / label / f"{index}.wav", 0.5 * copy, RATE)
+
+        return self.made(name, write)
+
+
+@click.command()
+@options
+@click.option("--scratch", type=Path, default=Path("results/scale"), help="Needs 12 GB.")
+@click.option("--only", default="", help="Run just the jobs whose names hold this.")
+@click.option("--prepare", is_flag=True, help="Write the inputs, and time nothing.")
+def main(
+    data: str, repeats: int, out: Path, publish: bool, scratch: Path, only: str, prepare: bool
+) -> None:
+    """Run nothing beside it. Run it again to resume."""
+    experiment = Experiment("scale", data, out, publish)
+    make = Inputs(experiment.data.clips, experiment.data.labels, scratch)
+    model, other = scratch / "model.ffm", scratch / "other.ffm"
+    train, predict = ["-m", "fastfeat", "train", "-q"], ["-m", "fastfeat", "predict", "-q", model]
+    some = experiment.data.clips[::3]
+    jobs: dict[str, Callable[[], list[Any]]] = {
+        "`train`, the 700 Ogg clips": lambda: [*train, data, "-o", model],
+        "`train`, the same on one thread": lambda: [*train, data, "-o", other, "--jobs=1"],
+        "`train`, 700 WAV clips": lambda: [*train, make.library("700", 700, 30), "-o", other],
+        "`train`, 7,000 WAV clips": lambda: [*train, make.library("7000", 7000, 30), "-o", other],
+        "`train`, 10,000 clips of 1 s": lambda: [
+            *train,
+            make.library("short", 10_000, 1),
+            "-o",
+            other,
+        ],
+        "`predict`, one Ogg clip": lambda: [*predict, some[0]],
+        "librosa: load that clip and take its MFCCs": lambda: ["-c", _LIBROSA, some[0]],
+        f"`predict`, {len(some)} Ogg clips": lambda: [*predict, *some],
+        "`predict`, the same on one thread": lambda: [*predict, *some, "--jobs=1"],
+        "`predict`, 5 minutes of stereo MP3": lambda: [
+            *predict,
+            make.recording("song.mp3", 5, 44_100, 2),
+        ],
+        "`predict`, 10 minutes of FLAC": lambda: [*predict, make.recording("short.flac", 10)],
+        "`predict`, 1 hour of FLAC": lambda: [*predict, make.recording("hour.flac", 60)],
+        "`predict`, 10 hours of FLAC": lambda: [*predict, make.recording("night.flac", 600)],
+        "`demo`": lambda: ["-m", "fastfeat", "demo", "-q"],
+        "`--help`": lambda: ["-m", "fastfeat", "--help"],
+    }
+    rows = []
+    for name, command in jobs.items():
+        if only in name and prepare:
+            command()
+        elif only in name:
+            runs = max(repeats, 3 if "one Ogg" in name or "librosa" in name else 1)
+            result = experiment.result(
+                {"job": name}, lambda c=command, r=runs: measure(*c(), runs=r)
+            )
+            rows.append([name, f"{result['seconds']:.1f}", result["megabytes"]])
+    if not (only or prepare):
+        experiment.table("scale", ["Command", "Seconds", "Peak MB"], rows)
+
+
+if __name__ == "__main__":
+    main()
