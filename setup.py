@@ -19,8 +19,8 @@ X86_SETS = {
 }
 ARM_SETS = {"baseline": ([], []), "neon": (["-march=armv8.2-a+dotprod"], [])}
 # The tile is fast only when it is inlined and unrolled into its callers.
-GNU_FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-wrapv", "-funroll-loops"]
-GNU_FLAGS += ["--param=max-completely-peeled-insns=1000", "--param=max-unroll-times=2"]
+GNU_FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-wrapv"]
+GNU_FLAGS += ["--param=max-completely-peeled-insns=1000"]
 GNU_FLAGS += ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]
 MSVC_FLAGS = ["/O2", "/DCYTHON_INLINE=__forceinline"]
 

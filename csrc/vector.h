@@ -61,27 +61,14 @@ enum { POINT_BIAS = 64, HAS_SHORT_DOT = 1 };
     _mm_##op(_mm256_castps256_ps128(TO_HALF(op, a)), _mm256_extractf128_ps(TO_HALF(op, a), 1))
 #define dot_bytes_start(sum) (sum)
 #define dot_bytes_end(sum) (sum)
-#if defined(__GNUC__) && !defined(__clang__) && defined(__AVX512VNNI__)
-/* Given the intrinsics, GCC copies every sum out of its register and back at each step. */
-#define VNNI(name, op)                                                  \
-    static inline vec name(vec sum, vec a, vec b) {                     \
-        __asm__("vp" #op " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));   \
-        return sum;                                                     \
-    }
-#else
-#define VNNI(name, op)                                                          \
-    static inline vec name(vec sum, vec a, vec b) {                             \
-        return AS_VEC(_mm512_##op##_epi32(AS_INT(sum), AS_INT(a), AS_INT(b)));  \
-    }
-#endif
-VNNI(dot_bytes, dpbusd)
-VNNI(dot_shorts, dpwssd)
+#define dot_bytes_in_c(sum, a, b) AS_VEC(_mm512_dpbusd_epi32(AS_INT(sum), AS_INT(a), AS_INT(b)))
+#define dot_shorts_in_c(sum, a, b) AS_VEC(_mm512_dpwssd_epi32(AS_INT(sum), AS_INT(a), AS_INT(b)))
 #else
 /* Without VNNI a word holds two 16-bit sums. They may wrap, as long as their total fits. */
 #define dot_bytes_start(sum) i_shift_left(sum, 16)
 #define dot_bytes_end(sum) AS_VEC(X86(srai_epi32)(AS_INT(i_add(sum, i_shift_left(sum, 16))), 16))
-#define dot_bytes(sum, a, b) INT_OP(add_epi16, sum, BYTE_PAIRS(a, b))
-#define dot_shorts(sum, a, b) i_add(sum, INT_OP(madd_epi16, a, b))
+#define dot_bytes_in_c(sum, a, b) INT_OP(add_epi16, sum, BYTE_PAIRS(a, b))
+#define dot_shorts_in_c(sum, a, b) i_add(sum, INT_OP(madd_epi16, a, b))
 #define v_rough_sqrt(a) v_mul(a, X86(rsqrt_ps)(a))
 #if defined(FASTFEAT_AVX2)
 #define v_fma _mm256_fmadd_ps
@@ -99,6 +86,28 @@ VNNI(dot_shorts, dpwssd)
     AS_VEC(_mm_add_epi16(HIGH_BYTES(AS_INT(a), AS_INT(b)), \
                          HIGH_BYTES(_mm_slli_epi16(AS_INT(a), 8), _mm_slli_epi16(AS_INT(b), 8))))
 #endif
+#endif
+
+/* Given intrinsics, GCC copies or spills every integer sum at each step. */
+#if !defined(__GNUC__) || defined(__clang__) || !defined(__AVX2__)
+#define dot_bytes dot_bytes_in_c
+#define dot_shorts dot_shorts_in_c
+#else
+#if defined(FASTFEAT_AVX512)
+#define STEP(fused, multiply, add) __asm__(fused " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#else
+#define STEP(fused, multiply, add) \
+    vec t;                         \
+    __asm__(multiply " %3, %2, %1; " add " %1, %0, %0" : "+x"(sum), "=&x"(t) : "x"(a), "x"(b))
+#endif
+static inline vec dot_bytes(vec sum, vec a, vec b) {
+    STEP("vpdpbusd", "vpmaddubsw", "vpaddw");
+    return sum;
+}
+static inline vec dot_shorts(vec sum, vec a, vec b) {
+    STEP("vpdpwssd", "vpmaddwd", "vpaddd");
+    return sum;
+}
 #endif
 
 #define REDUCTION(name, op)                                                 \
