@@ -1,5 +1,6 @@
 """What the speed suites share: how a contender is timed, and how a peer is tuned."""
 
+import ctypes
 import math
 import platform
 import time
@@ -9,7 +10,12 @@ import pytest
 
 from fastfeat.kernels.threads import thread_count
 
-SECONDS_EACH = 1.5
+# By default glibc hands large buffers back to the system, and peers lose up to a third of their
+# time faulting them in again. Their experts switch that off.
+if platform.libc_ver()[0] == "glibc":
+    M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+    ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
+    ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 @pytest.fixture
@@ -21,7 +27,8 @@ def race(benchmark):
         benchmark.extra_info["contender"] = contender
         time.sleep(0.2)  # the last contender's threads may still be spinning
         first = timeit.timeit(function, number=1)
-        return benchmark.pedantic(function, rounds=min(math.ceil(SECONDS_EACH / first), 1000))
+        rounds = max(math.ceil(0.7 / first), min(5, int(4 / first)))
+        return benchmark.pedantic(function, rounds=min(rounds, 1000))
 
     return run
 

@@ -157,6 +157,7 @@ def torch_peer(encoder, dtype, convolve):
     projection, atoms = (projection - projection.mean(0)).to(dtype), atoms.to(dtype)
     filters = projection.reshape(height, width, -1, len(shift)).permute(3, 2, 0, 1)
     filters = filters.contiguous(memory_format=torch.channels_last)
+    bank = atoms.T[:, :, None, None].contiguous(memory_format=torch.channels_last)
 
     def by_convolution(block):
         def mean(values):
@@ -175,7 +176,10 @@ def torch_peer(encoder, dtype, convolve):
 
     def encode(block):
         points = by_convolution(block) if convolve else by_unfolding(block)
-        squares = points.to(dtype) @ atoms + norms
+        if dtype == torch.float32:  # a 1x1 convolution is much faster than the product on AMD
+            squares = torch.conv2d(points.permute(0, 3, 1, 2), bank).permute(0, 2, 3, 1) + norms
+        else:
+            squares = points.to(dtype) @ atoms + norms
         if hard:
             return squares.argmin(3)
         distances = (squares + points.square().sum(3, keepdim=True)).relu().sqrt()
