@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 import fastfeat as ff
 from bench.experiments import Experiment, options, percent
+from fastfeat.audio.augmentation import AUGMENTATION_SETTINGS
 from fastfeat.models.cache import digest
 from fastfeat.models.calibration import fit_uncalibrated
 from fastfeat.models.folds import Indices, grouped_folds
@@ -71,7 +72,7 @@ class Songs:
         return model.fit([self.clips[song] for song in songs], self.labels[songs], groups)
 
     def described(self, model: Any, songs: Indices) -> list[State]:
-        plain = {**model.pipeline_.settings, "key_shifts": [], "tempos": []}
+        plain = {**model.pipeline_.settings, **AUGMENTATION_SETTINGS}
         clips = [self.clips[song] for song in songs]
         return list(describe(model.pipeline_.with_settings(plain), clips, model.runner()).values())
 

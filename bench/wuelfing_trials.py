@@ -83,7 +83,7 @@ class Trials:
             listener = self.survey.listener(settings, self.runner)
             found = self.runner.each(
                 "",
-                lambda clip, effort: vars(listener.hear(clip, effort, 30, [])),
+                lambda clip, effort: vars(listener.hear(clip, effort, settings)),
                 self.survey.corpus.clips,
             )
             self._heard = _front_end_key(settings), listener, {i: Heard(**s) for i, s in found}

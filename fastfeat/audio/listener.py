@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from fastfeat.audio.augmentation import versions
 from fastfeat.audio.band import USABLE_SHARE, Band
 from fastfeat.audio.conditioning import resampled
 from fastfeat.audio.front_end import Spectrogram, view_spectrograms
@@ -131,19 +132,18 @@ class Listener:
         except ValueError as error:
             raise SettingError(f"in a band up to {self.band.fmax:,.0f} Hz, {error}") from error
 
-    def hear(
-        self, clip: Clip, effort: Effort, max_seconds: float, copies: list[tuple[float, float]]
-    ) -> Heard:
-        """Return up to `max_seconds` of a clip, and again for each (key shift, tempo)."""
+    def hear(self, clip: Clip, effort: Effort, settings: Mapping[str, Any]) -> Heard:
+        """Return as much of a clip as the settings let training use, and its augmented copies."""
         recording = Recording(clip, effort)
-        limit = max(1, round(max_seconds / self.segment_seconds))
+        limit = max(1, round(settings["max_training_seconds"] / self.segment_seconds))
         sounds, is_whole = evenly_spaced(self.sounds(recording.blocks(self.band.rate)), limit)
         if not sounds:
             raise recording.silence_error()
-        versions = [(0.0, 1.0), *copies]
+        # Seeded by the audio, so that a clip has the same copies in any fold and on any worker.
+        every = list(versions(sounds, settings, seed=int(recording.fingerprint, 16)))
         return Heard(
-            [self.spectrograms(sound, *version) for version in versions for sound in sounds],
-            [len(sound.samples) for sound in sounds] * len(versions),
+            [self.spectrograms(*version) for version in every],
+            [len(version.sound.samples) for version in every],
             len(sounds),
             is_whole,
             recording.fingerprint,

@@ -56,11 +56,8 @@ def hear(
     listener: Listener, settings: Settings, memory: MemoryCache, clip: Clip, effort: Effort
 ) -> Heard:
     """Return a training clip's spectrograms, from memory if an earlier pass left them there."""
-    copies = [(shift, 1.0) for shift in settings["key_shifts"]]
-    copies += [(0.0, tempo) for tempo in settings["tempos"]]
     key = (listener.band, listener.segment_seconds, clip_identity(clip))
-    seconds = settings["max_training_seconds"]
-    return memory.get(key, partial(listener.hear, clip, effort, seconds, copies))
+    return memory.get(key, partial(listener.hear, clip, effort, settings))
 
 
 @dataclass(frozen=True)

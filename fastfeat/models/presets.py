@@ -28,6 +28,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "default": {
         "max_segment_seconds": 5.0,
         "max_training_seconds": 30.0,
+        "noise_db": [20, 45],
         "n_atoms": 128,
         "n_components": 24,
         "learner": "random",

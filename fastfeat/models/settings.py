@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 import fastfeat
+from fastfeat.audio.augmentation import AUGMENTATION_SETTINGS
 from fastfeat.audio.front_end import FRONT_ENDS, front_end_defaults
 from fastfeat.audio.listener import MIN_SECONDS
 from fastfeat.audio.reading import MAX_RATE, MIN_RATE
@@ -29,8 +30,7 @@ _GENERAL: Settings = {
     "segment_seconds": None,
     "max_segment_seconds": 10.0,
     "max_training_seconds": 60.0,
-    "key_shifts": [],
-    "tempos": [],
+    **AUGMENTATION_SETTINGS,
     "window_overlap": 0.5,
     "features": "patches",
     "classifier": "ridge",
@@ -52,8 +52,7 @@ _HEAD_SETTINGS = (
     "window_seconds",
     "window_overlap",
     "max_training_seconds",
-    "key_shifts",
-    "tempos",
+    *AUGMENTATION_SETTINGS,
 )
 _NOT_SETTINGS = ("random_state", "n_jobs", "image_shape")
 _MAX_VIEWS = 16
@@ -110,6 +109,7 @@ _RULES: dict[str, Rule] = {
     "max_training_seconds": _number(MIN_SECONDS, 36_000),
     "key_shifts": _list_of(_number(-12, 12), 0, 24),
     "tempos": _list_of(_number(0.5, 2), 0, 24),
+    "noise_db": _optional(_list_of(_number(0, 100), 2, 2)),
     "window_seconds": _optional(_number(0.01, MAX_SEGMENT_SECONDS)),
     "window_overlap": _number(0, 0.95),
     "features": _one_of(_FEATURES),
