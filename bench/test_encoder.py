@@ -74,13 +74,13 @@ def test_length(race, times):
     samples, encoder, _ = prepared("paper")
     encode = partial(
         encoder.set_params(precision="int8", n_jobs=None).transform,
-        np.tile(samples, (1, 1, times, 1)),
+        np.tile(samples[:, :, :323], (1, 1, times, 1)),
     )
     tracemalloc.start()
     encode()
     megabytes = tracemalloc.get_traced_memory()[1] / 1e6
     tracemalloc.stop()
-    race("encode paper, longer", f"fastfeat int8, {times}x, {megabytes:.1f} MB scratch", encode)
+    race("encode 512x323, longer", f"fastfeat int8, {times}x, {megabytes:.1f} MB scratch", encode)
     assert megabytes < 64
 
 

@@ -35,11 +35,11 @@ cdef inline void distance_tiles(
     cdef vec sums[2 * ROWS]
     cdef vec summary[ROWS]
     cdef vec values[2]
-    cdef vec scale, value
+    cdef vec scale, value, norms, empty = v_set(0 if kind == ROOTS else FAR)
     cdef intp panel, r, h, words = atoms.words
     cdef const float* lanes
     for r in range(ROWS):
-        summary[r] = v_load(summaries + r * LANES) if first else v_set(0 if kind == ROOTS else FAR)
+        summary[r] = v_load(summaries + r * LANES) if first else empty
     for panel in range(first, last):
         lanes = item(atoms, panel * PANEL)
         tile(product, points, lanes, 0, words, sums)
@@ -52,11 +52,12 @@ cdef inline void distance_tiles(
                 if kind == DOTS:
                     value = v_mul(value, scale)
                 else:
-                    value = v_fma(
-                        value, scale, v_add(v_set(points[NORM + r]), v_load(lanes + NORM + h * LANES))
-                    )
-                if kind == ROOTS:
-                    value = v_rough_sqrt(value) if product == BYTES else v_sqrt(v_max(value, v_set(0)))
+                    norms = v_add(v_set(points[NORM + r]), v_load(lanes + NORM + h * LANES))
+                    value = v_fma(value, scale, norms)
+                if kind == ROOTS and product == BYTES:
+                    value = v_rough_sqrt(value)
+                elif kind == ROOTS:
+                    value = v_sqrt(v_max(value, v_set(0)))
                 values[h] = value
             for h in range(2):
                 v_store(out + r * pitch + panel * PANEL + h * LANES, values[h])
@@ -123,7 +124,8 @@ def all_distances(Packed points, Packed atoms, float[:, :] out, bint triangle):
                 )
                 for r in range(ROWS):
                     for h in range(2):
-                        v_store(table + r * pitch + panel * PANEL + h * LANES, v_sqrt(sums[2 * r + h]))
+                        target = table + r * pitch + panel * PANEL + h * LANES
+                        v_store(target, v_sqrt(sums[2 * r + h]))
             for r in range(min(<intp>ROWS, points.matrix.count - part * ROWS)):
                 row, target = table + r * pitch, &out[part * ROWS + r, 0]
                 if not triangle:

@@ -38,12 +38,14 @@ cdef void compare_all(
     cdef vec sums[2 * ROWS]
     cdef vec best[2]
     cdef vec where[2]
+    cdef const float* rows
     cdef intp panel, part, r, h
     for panel in range((count + PANEL - 1) // PANEL):
         for h in range(2):
             best[h], where[h] = v_set(FAR), i_set(0)
         for part in range((atoms.count + ROWS - 1) // ROWS):
-            tile(DIFFERENCES, item(atoms, part * ROWS), points + panel * PANEL, 0, atoms.words, sums)
+            rows = item(atoms, part * ROWS)
+            tile(DIFFERENCES, rows, points + panel * PANEL, 0, atoms.words, sums)
             for r in range(ROWS):
                 if part * ROWS + r < atoms.count:
                     for h in range(2):
@@ -56,7 +58,9 @@ cdef void compare_all(
             v_store(squares + panel * PANEL + h * LANES, best[h])
 
 
-cdef inline float square_distance(const Search* search, const float* point, intp atom) noexcept nogil:
+cdef inline float square_distance(
+    const Search* search, const float* point, intp atom
+) noexcept nogil:
     cdef const float* row = search.rows + atom * search.size
     cdef intp last = search.size - LANES, i
     cdef vec gap = v_mul(v_sub(v_load(point + last), v_load(row + last)), v_load(search.tail))
@@ -67,7 +71,9 @@ cdef inline float square_distance(const Search* search, const float* point, intp
     return v_total(total)
 
 
-cdef inline intp most_promising(const float* bounds, const float* summary, intp count) noexcept nogil:
+cdef inline intp most_promising(
+    const float* bounds, const float* summary, intp count
+) noexcept nogil:
     # An atom with about the lowest bound. Any atom would do, at the cost of more candidates.
     cdef Bits lowest
     lowest.square = v_lowest(v_load(summary))

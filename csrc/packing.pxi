@@ -27,7 +27,8 @@ cdef inline vec measure(const float* values, intp fours, float* out) noexcept no
             value = v_load(values + (4 * four + i) * BLOCK)
             squares[i] = v_mul(value, value)
         total = v_add(total, v_add(v_add(squares[0], squares[1]), v_add(squares[2], squares[3])))
-        largest = v_max(largest, v_max(v_max(squares[0], squares[1]), v_max(squares[2], squares[3])))
+        value = v_max(v_max(squares[0], squares[1]), v_max(squares[2], squares[3]))
+        largest = v_max(largest, value)
     v_store(out + NORM, total)
     return largest
 

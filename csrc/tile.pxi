@@ -31,7 +31,7 @@ cdef inline void tile(
     Product product, const float* rows, const float* lanes, intp first, intp words, vec* sums
 ) noexcept nogil:
     # sums[2 r + h] is the product of item r of `rows` with half h of a panel of `lanes`.
-    # Every caller passes a constant `product`, so the branches vanish and `sums` stays in registers.
+    # `product` is always a constant, so the branches vanish and `sums` stays in registers.
     cdef intp word, r, h
     cdef vec one, gap
     cdef vec halves[2]

@@ -33,14 +33,20 @@ def chunks(points: NDArray[Any], n_centers: int) -> list[slice]:
 
 
 class Frame:
-    """Float32 coordinates centred on some rows, and scaled if squares would not fit."""
+    """Float32 coordinates centred on some rows, and scaled if squares would not fit.
 
-    def __init__(self, points: NDArray[Any], middle: NDArray[Any]) -> None:
+    Data that float32 already holds needs no centring if only `differences` are taken.
+    """
+
+    def __init__(
+        self, points: NDArray[Any], middle: NDArray[Any], differences: bool = False
+    ) -> None:
         self.gain = safe_gain(max(finite_peak(points, "X"), finite_peak(middle, "centroids")))
-        some = middle[:: max(1, len(middle) // 256)]
-        self.origin = some.mean(axis=0, dtype=np.float64).astype(
-            np.result_type(points, middle, "f4")
-        )
+        dtype = np.result_type(points, middle, np.float32)
+        self.origin = np.zeros((), dtype)
+        if dtype != np.float32 or not differences:
+            some = middle[:: max(1, len(middle) // 256)].astype(np.float64)
+            self.origin = (some / len(some)).sum(axis=0).astype(dtype)
 
     def enter(self, rows: NDArray[Any]) -> Floats:
         return to_float32(rows, self.origin, self.gain)
@@ -53,7 +59,8 @@ def find_nearest(
     points: NDArray[Any], centers: NDArray[Any], n_threads: int
 ) -> tuple[Labels, NDArray[np.float64]]:
     """Return each point's nearest centre and its distance."""
-    module, frame, form = kernels(), Frame(points, centers), search_form(*centers.shape)
+    module, form = kernels(), search_form(*centers.shape)
+    frame = Frame(points, centers, differences=form == "float32")
     packed = module.Packed(frame.enter(centers), form, "candidates")
     labels, squares = np.empty(len(points), np.int32), np.empty(len(points), np.float32)
 
@@ -69,7 +76,7 @@ def all_distances(
     points: NDArray[Any], centers: NDArray[Any], n_threads: int, dtype: Any, triangle: bool = False
 ) -> NDArray[Any]:
     """Return the (points, centres) distances, or their triangle codes."""
-    module, frame = kernels(), Frame(points, centers)
+    module, frame = kernels(), Frame(points, centers, differences=True)
     packed = module.Packed(frame.enter(centers), "float32", "atoms")
     out = np.empty((len(points), len(centers)), dtype)
     direct = out.dtype == np.float32 and frame.gain == 1

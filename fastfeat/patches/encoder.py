@@ -97,6 +97,7 @@ class PatchEncoder(Saveable, TransformerMixin, BaseEstimator):
             settings.number(name, getattr(self, name), most=1e6)
         settings.choice("learner", self.learner, LEARNERS)
         settings.threads(self.n_jobs)
+        settings.seed(self.random_state)
         is_share = isinstance(self.n_components, float | np.floating) and 0 < self.n_components < 1
         if self.n_components is not None and not is_share:
             settings.whole("n_components, unless None or a share below 1,", self.n_components)

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator, RandomState
 from sklearn.utils import check_random_state
 
 from fastfeat.errors import SettingError
@@ -60,8 +61,19 @@ def threads(n_jobs: Any) -> int:
     return thread_count(None if n_jobs is None else int(n_jobs))
 
 
-def generator(random_state: Any) -> np.random.Generator:
-    """Accept a NumPy generator, or any `random_state` of scikit-learn's."""
-    if isinstance(random_state, Integral | np.random.Generator):
-        return np.random.default_rng(random_state)  # type: ignore[arg-type]
-    return np.random.default_rng(check_random_state(random_state).randint(2**31))
+def seed(random_state: Any) -> Any:
+    """Check `random_state`, without drawing from it."""
+    is_seed = isinstance(random_state, Integral) and int(random_state) >= 0
+    if not is_seed and not isinstance(random_state, Generator | RandomState | None):
+        raise SettingError(
+            f"random_state must be None, a whole number from 0 or a generator, not {random_state!r}"
+        )
+    return random_state
+
+
+def generator(random_state: Any) -> Generator:
+    """As in scikit-learn, None draws on NumPy's global state."""
+    source = seed(random_state)
+    if source is None or isinstance(source, RandomState):
+        source = check_random_state(source).randint(2**31)
+    return np.random.default_rng(source)

@@ -222,6 +222,7 @@ def test_an_unsound_state_is_refused(encoder, damage):
         {"image_shape": (8,)},
         {"variance_floor": np.nan},
         {"n_jobs": "all"},
+        {"random_state": -1},
     ],
 )
 def test_bad_settings_are_refused_by_name_without_data(setting):
