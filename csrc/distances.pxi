@@ -23,7 +23,7 @@ cdef Table new_table(Scratch scratch, const Matrix* atoms) except *:
     cdef intp pitch = round_up(atoms.count, PANEL) + LANES
     cdef intp slab = max(<intp>1, SLAB_WORDS // (atoms.words * PANEL))
     cdef intp group = ROWS if atoms.count <= slab * PANEL else BLOCK
-    return Table(scratch.floats(group * pitch), scratch.floats(group * LANES), pitch, group, slab)
+    return Table(scratch.unset(group * pitch), scratch.unset(group * LANES), pitch, group, slab)
 
 
 cdef inline void distance_tiles(

@@ -1,6 +1,7 @@
 # The kernels, compiled once for each instruction set. They check nothing: fastfeat/kernels
 # validates every shape and owns every output. docs/kernels.md describes the whole.
 
+from cpython.bytearray cimport PyByteArray_FromStringAndSize
 from libc.math cimport sqrt
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset

@@ -34,7 +34,8 @@ cdef Stage new_stage(
     stage.phases = min(stage.along.step, stage.along.patch)
     stage.line = stage.along.positions + (stage.along.patch - 1) // stage.along.step
     stage.size = rows.patch * columns.patch * channels
-    stage.data = scratch.floats(extent(stage.across) * channels * stage.phases * stage.line + LANES)
+    # Lanes past the last position read whatever is there, and their results go unused.
+    stage.data = scratch.unset(extent(stage.across) * channels * stage.phases * stage.line + LANES)
     stage.joined = scratch.floats(stage.size * PANEL)
     stage.taps = scratch.indices(2 * stage.size + 1)
     stage.joined_taps = stage.taps + stage.size

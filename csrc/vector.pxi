@@ -52,17 +52,20 @@ cdef inline intp round_up(intp n, intp step) noexcept nogil:
 
 
 cdef class Scratch:
-    """Hands out zeroed buffers that start on a cache line and live as long as it does."""
+    """Hands out buffers that start on a cache line and live as long as it does."""
 
     cdef list buffers
 
     def __cinit__(self):
         self.buffers = []
 
-    cdef float* floats(self, intp count) except NULL:
-        buffer = bytearray(4 * count + 64)
+    cdef float* unset(self, intp count) except NULL:
+        buffer = PyByteArray_FromStringAndSize(NULL, 4 * count + 64)
         self.buffers.append(buffer)
         return <float*>((<size_t><char*>buffer + 63) & ~<size_t>63)
+
+    cdef float* floats(self, intp count) except NULL:
+        return <float*>memset(self.unset(count), 0, 4 * count)
 
     cdef intp* indices(self, intp count) except NULL:
         return <intp*>self.floats(2 * count)

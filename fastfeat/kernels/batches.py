@@ -8,6 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastfeat.kernels.scaling import Floats, finite_peak, safe_gain, to_float32
+from fastfeat.kernels.threads import run_in_threads
+
+_BATCH_VALUES = 2**19  # checking reads them twice, so they should stay in cache
 
 
 class Batch:
@@ -46,6 +49,21 @@ class Batch:
         floors = np.array([_bounded(floor * gain * gain) for gain in gains.tolist()], np.float32)
         each = (slice(None), None, None, None)
         return to_float32(values, self._origins[samples][each], gains[each]), floors
+
+
+def checked_batches(stacks: list[NDArray[Any]], n_threads: int) -> list[Batch]:
+    """Split stacks of samples into batches, and check those on threads."""
+    parts = []
+    for stack in stacks:
+        step = max(1, _BATCH_VALUES // stack[0].size)
+        parts += [stack[start : start + step] for start in range(0, len(stack), step)]
+    batches: dict[int, Batch] = {}
+
+    def check(index: int) -> None:
+        batches[index] = Batch(parts[index])
+
+    run_in_threads(check, range(len(parts)), n_threads)
+    return [batches[index] for index in range(len(parts))]
 
 
 def _bounded(floor: float) -> float:

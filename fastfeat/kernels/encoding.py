@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from operator import call
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfeat.kernels.batches import Batch
+from fastfeat.kernels.batches import Batch, checked_batches
 from fastfeat.kernels.dispatch import kernels
 from fastfeat.kernels.distances import BYTE_SIZES, search_form
 from fastfeat.kernels.scaling import Floats
@@ -76,8 +76,14 @@ class FusedEncoder:
         planes = self._summed_planes + self._kernel.peaks
         self._span_shape = (planes, recipe.grid[0] * self._n_atoms)
 
-    def encode(self, jobs: Sequence[tuple[Batch, Layout]], n_threads: int) -> Floats:
-        """Return a row for each window of each sample."""
+    def encode(
+        self, stacks: list[NDArray[Any]], window: int | None, hop: int, n_threads: int
+    ) -> Floats:
+        """Return a row for each window of each sample of (samples, height, width, channels)."""
+        jobs = [
+            (batch, self.recipe.layout(batch.values.shape[1], batch.values.shape[2], window, hop))
+            for batch in checked_batches(stacks, n_threads)
+        ]
         counts = [len(batch.values) * layout.windows for batch, layout in jobs]
         features = np.empty((sum(counts), self.n_features), np.float32)
         tasks: list[Callable[[], None]] = []

@@ -13,7 +13,7 @@ from typing import NamedTuple
 # In multiply-adds: about 1 ms and 5 ms in int8. Python's share of the first is a few per cent.
 SHORT_TASK = 2**29
 LONG_TASK = 2**31
-TASK_BYTES = 2**22
+TASK_BYTES = 2**21
 
 
 class Layout(NamedTuple):

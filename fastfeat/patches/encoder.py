@@ -16,7 +16,6 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastfeat.errors import SettingError
-from fastfeat.kernels.batches import Batch
 from fastfeat.kernels.dispatch import kernel_set
 from fastfeat.kernels.encoding import FusedEncoder, Recipe
 from fastfeat.kernels.scaling import Floats, finite_peak
@@ -327,8 +326,4 @@ class PatchEncoder(Saveable, TransformerMixin, BaseEstimator):
         self, fused: FusedEncoder, stacks: list[Stack], window: int | None = None, hop: int = 1
     ) -> Floats:
         check_channels(stacks, len(self.mean_) // math.prod(fused.recipe.patch_shape))
-        layouts = [
-            fused.recipe.layout(stack.shape[1], stack.shape[2], window, hop) for stack in stacks
-        ]
-        jobs = list(zip(map(Batch, stacks), layouts, strict=True))
-        return fused.encode(jobs, settings.threads(self.n_jobs))
+        return fused.encode(stacks, window, hop, settings.threads(self.n_jobs))
