@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastfeat.kernels.batches import Batch, checked_batches
+from fastfeat.kernels.blas import blas_threads
 from fastfeat.kernels.dispatch import kernels
 from fastfeat.kernels.distances import BYTE_SIZES, search_form
 from fastfeat.kernels.scaling import Floats
 from fastfeat.kernels.tasks import SHORT_TASK, TASK_BYTES, Layout, Strip, cut_strips
-from fastfeat.kernels.threads import one_blas_thread, run_in_threads
+from fastfeat.kernels.threads import run_in_threads
 
 Doubles = NDArray[np.float64]
 
@@ -57,7 +58,7 @@ class FusedEncoder:
         self._position_cost = (self._n_atoms + projection.shape[1] + 64) * (n_components + 32)
         self.n_features = len(recipe.pooling) * recipe.grid[0] * recipe.grid[1] * self._n_atoms
 
-        with one_blas_thread:
+        with blas_threads(1):
             atoms, rows, shifts = _simplified(recipe, dictionary, projection, mean)
             projection_form, atom_form = _forms(recipe, rows, atoms)
         role = "candidates" if recipe.activation == "hard" else "atoms"

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
 from functools import cache
 from typing import TypeVar
-
-from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -85,30 +81,3 @@ def run_in_threads(
     for helper in helpers:
         if not helper.cancel():
             helper.result()
-
-
-class _OneBlasThread:
-    """Keeps NumPy's BLAS on the calling thread while any thread is inside the block.
-
-    Its own threads ignore `n_jobs`, and spin for seconds on a busy machine. The limit is
-    process-wide, so the first thread in sets it and the last one out lifts it.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._inside, self._limit = threading.Lock(), 0, ExitStack()
-        self._libraries = cache(ThreadpoolController)
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._inside:
-                self._limit.enter_context(self._libraries().limit(limits=1, user_api="blas"))
-            self._inside += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            self._inside -= 1
-            if not self._inside:
-                self._limit.close()
-
-
-one_blas_thread = _OneBlasThread()

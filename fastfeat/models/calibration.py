@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from fastfeat.models.blas import blas_threads
+from fastfeat.kernels.blas import blas_threads
 from fastfeat.models.corpus import Corpus, balancing_weights
 from fastfeat.models.folds import Indices, calibration_splits
 from fastfeat.models.head import Head, Scores

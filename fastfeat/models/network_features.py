@@ -16,8 +16,8 @@ from fastfeat.audio.front_end import Spectrogram
 from fastfeat.audio.listener import Effort, Heard
 from fastfeat.cnn.estimator import PatternCNN
 from fastfeat.errors import SettingError
+from fastfeat.kernels.blas import blas_threads
 from fastfeat.kernels.threads import map_in_threads
-from fastfeat.models.blas import blas_threads
 from fastfeat.models.corpus import balancing_weights
 from fastfeat.models.folds import Indices
 from fastfeat.models.runner import Runner

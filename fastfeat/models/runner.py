@@ -17,8 +17,8 @@ from joblib.parallel import get_active_backend
 from fastfeat.audio.listener import Effort
 from fastfeat.audio.reading import Clip, Excerpt, clip_name
 from fastfeat.errors import AudioError, AudioWarning, SettingError
+from fastfeat.kernels.blas import blas_threads
 from fastfeat.kernels.threads import map_in_threads, thread_count
-from fastfeat.models.blas import blas_threads
 from fastfeat.models.cache import DiskCache, MemoryCache, content_key
 from fastfeat.storage import State, StrPath
 

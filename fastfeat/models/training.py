@@ -10,7 +10,7 @@ import numpy as np
 
 from fastfeat.audio.listener import Effort, Heard, Listener
 from fastfeat.audio.reading import Clip
-from fastfeat.models.blas import blas_threads
+from fastfeat.kernels.blas import blas_threads
 from fastfeat.models.cache import MemoryCache, content_key
 from fastfeat.models.corpus import Corpus
 from fastfeat.models.folds import calibration_splits

@@ -17,9 +17,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fastfeat.kernels.blas import blas_threads
 from fastfeat.kernels.distances import Frame, Labels, all_distances, find_nearest
 from fastfeat.kernels.scaling import Floats
-from fastfeat.kernels.threads import one_blas_thread
 from fastfeat.patches import settings
 from fastfeat.patches.lloyd import Lloyd
 
@@ -144,7 +144,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     ) -> Floats:
         if isinstance(self.init, str):
             if self.init == "bootstrap":
-                with one_blas_thread:
+                with blas_threads(1):
                     return self._bootstrap_start(problem, rng)
             return (problem.random_start if self.init == "random" else problem.plus_plus_start)(rng)
         given = self.init

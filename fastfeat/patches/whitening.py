@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastfeat.kernels.blas import blas_threads
 from fastfeat.kernels.scaling import Floats, finite_peak, safe_gain, to_float32
-from fastfeat.kernels.threads import map_in_threads, one_blas_thread, run_in_threads
+from fastfeat.kernels.threads import map_in_threads, run_in_threads
 
 # Eigenvalues below this share of their mean are rounding noise.
 _LEAST_EPSILON = 1e-6
@@ -26,7 +27,7 @@ class Whitening(NamedTuple):
         def whiten(part: slice) -> None:
             np.matmul(patches[part] - self.mean, self.projection.T, out=whitened[part])
 
-        with one_blas_thread:
+        with blas_threads(1):
             run_in_threads(whiten, _blocks(patches), n_threads)
         return whitened
 
@@ -61,7 +62,7 @@ def fit_whitening(
         centered = patches[part] - mean.astype(np.float32)
         return centered.T @ centered
 
-    with one_blas_thread:
+    with blas_threads(1):
         total = sum(map_in_threads(scatter, blocks, n_threads), np.zeros((size, size)))
         variances, directions = np.linalg.eigh(total / count)
     variances, directions = np.maximum(variances[::-1], 0), directions[:, ::-1]

@@ -3,7 +3,8 @@ import threading
 import pytest
 from threadpoolctl import threadpool_info
 
-from fastfeat.kernels.threads import map_in_threads, one_blas_thread, run_in_threads, thread_count
+from fastfeat.kernels.blas import blas_threads
+from fastfeat.kernels.threads import map_in_threads, run_in_threads, thread_count
 
 
 def test_omp_num_threads_caps_the_default_but_not_a_request(monkeypatch):
@@ -47,8 +48,8 @@ def test_the_blas_limit_lasts_until_the_last_user_leaves():
         return [pool["num_threads"] for pool in threadpool_info() if "numpy" in pool["filepath"]]
 
     before = limits()
-    with one_blas_thread:
-        with one_blas_thread:
+    with blas_threads(1):
+        with blas_threads(1):
             pass
         assert limits() == [1] * len(before)
     assert limits() == before

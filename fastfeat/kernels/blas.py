@@ -1,4 +1,4 @@
-"""Hold BLAS to one thread while our own threads are busy."""
+"""Limit BLAS, whose threads ignore `n_jobs` and spin while ours are busy."""
 
 from __future__ import annotations
 
