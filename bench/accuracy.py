@@ -142,6 +142,8 @@ def _plot(results: dict[str, dict[str, Any]]) -> Figure:
     figure = Figure(figsize=(10, 4.2), layout="constrained")
     for axes, protocol in zip(figure.subplots(1, 2), PROTOCOLS, strict=False):
         for name, result in results.items():
+            if protocol not in result:
+                continue
             point = result["time"], 100 * result[protocol]["accuracy"]
             axes.plot(*point, "o", color="C0" if name in PRESETS else "C1")
             axes.annotate(name, point, xytext=(6, -3), textcoords="offset points")
@@ -151,18 +153,21 @@ def _plot(results: dict[str, dict[str, Any]]) -> Figure:
     return figure
 
 
-def _tables(experiment: Experiment, results: dict[str, dict[str, Any]]) -> None:
+def _overview(experiment: Experiment, results: dict[str, dict[str, Any]]) -> None:
     rows = [
         [
             f"`{name}`" if name in PRESETS else name,
-            *(percent(result[p]["accuracy"]) for p in PROTOCOLS),
+            *(percent(result[p]["accuracy"]) if p in result else "not run" for p in PROTOCOLS),
             f"{result['time']:.0f}",
         ]
         for name, result in results.items()
     ]
     experiment.table("accuracy", ["System", *PROTOCOLS, "Training (s)"], rows)
     experiment.figure("accuracy", _plot(results))
-    artists, clips = results["default"]["Artists"], experiment.data.clips
+
+
+def _default_table(experiment: Experiment, result: dict[str, Any]) -> None:
+    artists, clips = result["Artists"], experiment.data.clips
     slow = len(clips) * experiment.result(
         {"system": "the paper's recipe"},
         partial(baselines.paper_recipe_seconds, clips[:: len(clips) // 10][:10]),
@@ -174,7 +179,7 @@ def _tables(experiment: Experiment, results: dict[str, dict[str, Any]]) -> None:
         ),
         ["Expected calibration error", f"{artists['calibration_error']:.3f}"],
         ["Per cent of labels that training in float32 leaves the same", percent(artists["same"])],
-        ["Times faster than the paper's recipe", f"{slow / results['default']['time']:.0f}"],
+        ["Times faster than the paper's recipe", f"{slow / result['time']:.0f}"],
     ]
     experiment.table("default-preset", ["`default`", "Figure"], rows)
 
@@ -199,26 +204,25 @@ def main(
     only: list[str],
     cache_folder: Path,
 ) -> None:
-    """Run it again to resume. The tables and the plot are made when nothing is selected."""
+    """Run it again to resume. The tables and the plot show every run made so far."""
     experiment = Experiment("accuracy", data, out, publish)
-    results: dict[str, dict[str, Any]] = {}
-    for name in systems or SYSTEMS:
-        run: dict[str, Any] = {"system": name}
+    results: dict[str, dict[str, Any]] = {name: {} for name in SYSTEMS}
+    for name in SYSTEMS:
+        run: dict[str, Any] = {"system": name, "repeats": repeats}
         if name in PRESETS:
             system: Preset | Baseline = Preset(name, experiment, cache_folder, repeats)
             run["settings"] = digest(resolve(name))[:8]
         else:
             system = Baseline(name, experiment, repeats)
-        results[name] = {}
-        for part in only or ("time", *PROTOCOLS):
-            compute = (
-                partial(_seconds, system.train) if part == "time" else partial(system.score, part)
-            )
-            results[name][part] = experiment.result(
-                {**run, "part": part, "repeats": repeats}, compute
-            )
-    if not (systems or only):
-        _tables(experiment, results)
+        work = {"time": partial(_seconds, system.train)}
+        work |= {protocol: partial(system.score, protocol) for protocol in PROTOCOLS}
+        for part, compute in work.items():
+            is_wanted = name in (systems or SYSTEMS) and part in (only or work)
+            if is_wanted or experiment.has({**run, "part": part}):
+                results[name][part] = experiment.result({**run, "part": part}, compute)
+    _overview(experiment, {name: result for name, result in results.items() if "time" in result})
+    if {"time", "Artists"} <= results["default"].keys():
+        _default_table(experiment, results["default"])
 
 
 if __name__ == "__main__":

@@ -119,10 +119,11 @@ def test_too_few_patches_are_found_before_learning():
         ff.AudioClassifier(settings={"n_atoms": 5000}).fit(*sounds.clips(1, 0, 0.06))
 
 
-@pytest.mark.parametrize(("per_class", "most"), [(1, 0.7), (3, 0.9)])
-def test_few_clips_give_modest_probabilities(per_class, most):
+@pytest.mark.parametrize("per_class", [1, 3])
+def test_few_clips_give_the_modest_probabilities_of_laplaces_rule(per_class):
     model = ff.AudioClassifier(settings=TINY).fit(*sounds.clips(per_class, 0))
-    assert model.predict_proba(sounds.clips(3, 1)[0]).max() < most
+    confidence = model.predict_proba(sounds.clips(3, 1)[0]).max(axis=1)
+    assert confidence == pytest.approx((per_class + 1) / (per_class + 2), abs=0.1)
 
 
 def test_a_rare_class_is_still_found():

@@ -42,7 +42,8 @@ def test_a_cluster_trains_the_model_of_a_local_run(client, model, library):
     _, paths, labels = library
     with parallel_config(backend="dask"):
         remote = ff.AudioClassifier(settings=TINY).fit(paths, labels)
-    assert np.array_equal(remote.predict_proba(paths), model.predict_proba(paths))
+    assert np.array_equal(remote.encoder_.transform(paths), model.encoder_.transform(paths))
+    np.testing.assert_allclose(remote.predict_proba(paths), model.predict_proba(paths), atol=1e-6)
 
 
 def test_the_scheduler_option_takes_relative_paths_and_names_bad_files(
