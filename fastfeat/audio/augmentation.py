@@ -31,7 +31,7 @@ def versions(sounds: Sequence[Sound], settings: Mapping[str, Any], seed: int) ->
     if settings["noise_db"]:
         # One noisy segment a clip is enough to teach that hiss says nothing about the class.
         rng = np.random.default_rng(seed)
-        sound = sounds[rng.integers(len(sounds))]
+        sound = sounds[int(rng.integers(len(sounds)))]
         level = np.float32(10 ** (-rng.uniform(*sorted(settings["noise_db"])) / 20))
         noise = level * rng.standard_normal(len(sound.samples), np.float32)
         yield Version(replace(sound, samples=sound.samples + noise))
