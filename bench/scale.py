@@ -69,7 +69,7 @@ class Inputs:
         def write(folder: Path) -> None:
             for first, (clip, label) in enumerate(zip(self.clips, self.labels, strict=True)):
                 (folder / label).mkdir(parents=True, exist_ok=True)
-                samples = ff.read_audio(ff.Excerpt(clip, 0, 1.1 * seconds))[0]
+                samples = ff.read_audio(clip)[0][: round(1.1 * seconds * RATE)]
                 for index in range(first, count, len(self.clips)):
                     speed = 1 + 0.002 * (index // len(self.clips))
                     copy = soxr.resample(samples, speed, 1, "QQ")[: round(seconds * RATE)]
@@ -121,13 +121,13 @@ def main(
     for name, command in jobs.items():
         if only in name and prepare:
             command()
-        elif only in name:
+        elif only in name or experiment.has({"job": name}):
             runs = max(repeats, 3 if "one Ogg" in name or "librosa" in name else 1)
             result = experiment.result(
                 {"job": name}, lambda c=command, r=runs: measure(*c(), runs=r)
             )
             rows.append([name, f"{result['seconds']:.1f}", result["megabytes"]])
-    if not (only or prepare):
+    if not prepare:
         experiment.table("scale", ["Command", "Seconds", "Peak MB"], rows)
 
 
