@@ -37,6 +37,13 @@ static const char *runnable_sets(void) {
     return "avx512 avx2 baseline";
 }
 
+/* AMD adds vectors in pipes of their own, which sit idle while it multiplies. */
+static int has_spare_adders(void) {
+    unsigned vendor[4];
+    read_cpuid(0, vendor);
+    return vendor[1] == 0x68747541; /* "Auth", of "AuthenticAMD" */
+}
+
 #else
 
 #if defined(__APPLE__)
@@ -52,5 +59,6 @@ static const char *runnable_sets(void) {
 #endif
 
 static const char *runnable_sets(void) { return HAS_DOT_PRODUCT ? "neon baseline" : "baseline"; }
+static int has_spare_adders(void) { return 0; }
 
 #endif

@@ -33,16 +33,15 @@ cdef inline void distance_tiles(
     # From ROWS points to some panels of atoms.
     # |x - c|^2 = |x|^2 - 2 x.c + |c|^2, so only the dot product is in the inner loop.
     cdef vec sums[2 * ROWS]
-    cdef vec summary[ROWS]
     cdef vec values[2]
-    cdef vec scale, value, norms, empty = v_set(0 if kind == ROOTS else FAR)
-    cdef intp panel, r, h, words = atoms.words
+    cdef vec scale, value, norms, summary
+    cdef intp panel, r, h, words = atoms.words, paired = atoms.paired if kind == ROOTS else 0
     cdef const float* lanes
-    for r in range(ROWS):
-        summary[r] = v_load(summaries + r * LANES) if first else empty
+    for r in range(0 if first else ROWS):
+        v_store(summaries + r * LANES, v_set(0 if kind == ROOTS else FAR))
     for panel in range(first, last):
         lanes = item(atoms, panel * PANEL)
-        tile(product, points, lanes, 0, words, sums)
+        tile(product, points, lanes, 0, paired, words, sums)
         for r in range(ROWS):
             for h in range(2):
                 scale = v_set(-2)
@@ -61,13 +60,13 @@ cdef inline void distance_tiles(
                 values[h] = value
             for h in range(2):
                 v_store(out + r * pitch + panel * PANEL + h * LANES, values[h])
+            summary = v_load(summaries + r * LANES)
             if kind == ROOTS:
-                summary[r] = v_add(summary[r], v_add(values[0], values[1]))
+                v_store(summaries + r * LANES, v_add(summary, v_add(values[0], values[1])))
             elif kind == SQUARES:
                 value = i_and(v_min(values[0], values[1]), i_set(~PANEL_TAG))
-                summary[r] = v_min(summary[r], i_xor(value, i_set(panel & PANEL_TAG)))
-    for r in range(ROWS):
-        v_store(summaries + r * LANES, summary[r])
+                value = i_xor(value, i_set(panel & PANEL_TAG))
+                v_store(summaries + r * LANES, v_min(summary, value))
 
 
 cdef inline void distance_slabs(
@@ -120,7 +119,7 @@ def all_distances(Packed points, Packed atoms, float[:, :] out, bint triangle):
             for panel in range((count + PANEL - 1) // PANEL):
                 tile(
                     DIFFERENCES, item(&points.matrix, part * ROWS),
-                    item(&atoms.matrix, panel * PANEL), 0, atoms.matrix.words, sums,
+                    item(&atoms.matrix, panel * PANEL), 0, 0, atoms.matrix.words, sums,
                 )
                 for r in range(ROWS):
                     for h in range(2):

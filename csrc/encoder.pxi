@@ -100,13 +100,14 @@ cdef class Encoder:
         for i in range(vectors):
             if self.atoms.product == BYTES:
                 quantize(
-                    POINTS, work.whitened + i * LANES, self.atoms.matrix.words,
+                    POINTS, work.whitened + i * LANES, self.atoms.matrix.words, self.atoms.narrow,
                     work.points + i * LANES,
                 )
             else:
                 measure(
                     work.whitened + i * LANES, (work.search.size + 3) // 4, work.points + i * LANES
                 )
+            pair_up(self.atoms.product, POINTS, self.atoms.matrix.paired, work.points + i * LANES)
         if self.activation == HARD:
             self.pool_nearest(work, count)
         else:

@@ -45,7 +45,7 @@ cdef void compare_all(
             best[h], where[h] = v_set(FAR), i_set(0)
         for part in range((atoms.count + ROWS - 1) // ROWS):
             rows = item(atoms, part * ROWS)
-            tile(DIFFERENCES, rows, points + panel * PANEL, 0, atoms.words, sums)
+            tile(DIFFERENCES, rows, points + panel * PANEL, 0, 0, atoms.words, sums)
             for r in range(ROWS):
                 if part * ROWS + r < atoms.count:
                     for h in range(2):

@@ -10,6 +10,7 @@ cdef enum:
     # Adding 1.5 * 2^23 rounds a float to an integer, and leaves that integer in its low bits.
     ROUNDER = 12582912
     ROUNDER_BITS = 0x4B400000
+    FEWEST_TO_PAIR = 12   # words; fewer gain little, and their larger bytes would lose precision
 
 
 cdef inline vec two_shorts(vec low, vec high) noexcept nogil:
@@ -33,7 +34,9 @@ cdef inline vec measure(const float* values, intp fours, float* out) noexcept no
     return largest
 
 
-cdef inline void quantize(Role role, const float* values, intp words, float* out) noexcept nogil:
+cdef inline void quantize(
+    Role role, const float* values, intp words, bint narrow, float* out
+) noexcept nogil:
     # Rounding moves a vector by at most `drift`. Lengths are chosen so that, by Cauchy-Schwarz,
     # a product and its error bound fit 16 bits: 146 * 224 < 2^15. Points have 7 bits, so that two
     # byte products fit too. AVX2 needs both, and the other sets use the same integers. Atoms get
@@ -43,11 +46,13 @@ cdef inline void quantize(Role role, const float* values, intp words, float* out
     cdef vec rounder = v_set(ROUNDER + (POINT_BIAS if unsigned_bytes else 128))
     cdef float drift = sqrt(words)
     cdef float point_length = 146 - 2 * drift, atom_length = 224 - 2 * drift
+    # Narrow entries of a point and an atom add up to a signed byte, so that they can be paired.
+    cdef float peak = (50 if narrow else 63) if role == POINTS else (77 if narrow else 127)
     cdef vec largest = v_max(measure(values, words, out), v_set(TINY))
     cdef vec length = v_sqrt(v_load(out + NORM))
     cdef vec gain = v_min(
         v_div(v_set(point_length if role == POINTS else atom_length), v_max(length, v_set(TINY))),
-        v_div(v_set(63 if role == POINTS else 127), v_sqrt(largest)),
+        v_div(v_set(peak), v_sqrt(largest)),
     )
     cdef vec total = v_set(0), error = v_set(0), value, step, scale, start
     cdef vec rounded[4]
@@ -90,6 +95,35 @@ cdef inline void quantize(Role role, const float* values, intp words, float* out
     v_store(out + START, i_add(v_add(start, v_set(ROUNDER)), i_set(-ROUNDER_BITS)))
 
 
+cdef inline void pair_up(Product product, Role role, intp paired, float* out) noexcept nogil:
+    # Make a vector of items ready for `paired_words`, which adds x0 x1 and c0 c1 to their sums.
+    cdef vec own = v_set(0), bias = v_set(0), first, second
+    cdef float* words = out
+    cdef intp i
+    if not (CAN_PAIR and paired):
+        return
+    while words < out + paired * BLOCK:
+        first, second = v_load(words), v_load(words + BLOCK)
+        # Of bytes, x0 + c1 must be unsigned and x1 + c0 signed, so x0 takes the bias of both.
+        if product == BYTES and role == POINTS:
+            first = add_bytes(first, i_set(0x40404040))
+            second = add_bytes(second, i_set(<int>0xC0C0C0C0))
+            v_store(words, first)
+            v_store(words + BLOCK, second)
+        elif product == BYTES:
+            for i in range(2):
+                bias = dot_bytes(bias, i_set(0x40404040), second if i else first)
+            first, second = i_xor(second, i_set(<int>0x80808080)), first
+        own = add_product(product, own, first, second)
+        words += 4 * BLOCK
+    if product == FLOATS:
+        v_store(out + NORM, v_fma(own, v_set(2), v_load(out + NORM)))
+    elif role == POINTS:
+        v_store(out + START, own)
+    else:
+        v_store(out + START, i_add(v_load(out + START), i_sub(bias, own)))
+
+
 cdef void shorten(const float* values, intp words, float* out) noexcept nogil:
     cdef vec gain
     cdef intp word
@@ -110,7 +144,7 @@ cdef inline intp words_for(Product product, intp size) noexcept nogil:
 cdef Matrix new_matrix(Scratch scratch, intp count, intp words) except *:
     # Three spare lines let `measure` read floats in fours.
     cdef intp size = round_up(count, BLOCK) // BLOCK * (HEADER + words * BLOCK) + 3 * BLOCK
-    return Matrix(scratch.floats(size) + HEADER, count, words)
+    return Matrix(scratch.floats(size) + HEADER, count, words, 0)
 
 
 cdef class Packed:
@@ -119,9 +153,10 @@ cdef class Packed:
     cdef Scratch scratch
     cdef Matrix matrix
     cdef Product product
+    cdef bint narrow
     cdef const float[:, ::1] rows
 
-    def __init__(self, const float[:, ::1] rows, str form, str role="points"):
+    def __init__(self, const float[:, ::1] rows, str form, str role="points", bint pair=False):
         cdef intp count = rows.shape[0], size = rows.shape[1], block, filled, i, k
         cdef Role use = {"points": POINTS, "atoms": ATOMS, "candidates": CANDIDATES}[role]
         self.product = {"float32": FLOATS, "int16": SHORTS, "int8": BYTES}[form]
@@ -131,6 +166,10 @@ cdef class Packed:
         self.scratch = Scratch()
         self.matrix = new_matrix(self.scratch, count, words_for(self.product, size))
         cdef intp words = self.matrix.words
+        # Whether or not this CPU pairs them, so that all CPUs use the same integers.
+        self.narrow = use == ATOMS and words >= FEWEST_TO_PAIR
+        if CAN_PAIR and pair and self.narrow:
+            self.matrix.paired = words & ~3
         cdef float* values = self.scratch.floats(round_up(size, 4) * BLOCK)
         cdef float* out
         cdef float* source
@@ -153,9 +192,10 @@ cdef class Packed:
                     elif self.product == SHORTS:
                         shorten(source, words, target)
                     elif use == POINTS:
-                        quantize(POINTS, source, words, target)
+                        quantize(POINTS, source, words, False, target)
                     else:
-                        quantize(use, source, words, target)
+                        quantize(use, source, words, self.narrow, target)
+                    pair_up(self.product, use, self.matrix.paired, target)
                 # Padding is never the nearest candidate, and at a distance of zero from floats.
                 if use == CANDIDATES or self.product == FLOATS:
                     for i in range(filled, BLOCK):

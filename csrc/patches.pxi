@@ -171,7 +171,7 @@ cdef inline void projection_tiles(
     for part in range((projection.count + ROWS - 1) // ROWS):
         first = part * ROWS
         rows = item(projection, first)
-        tile(product, rows, patches, words_for(product, first), projection.words, sums)
+        tile(product, rows, patches, words_for(product, first), 0, projection.words, sums)
         for r in range(ROWS):
             for h in range(2):
                 scale = v_load(patches + SCALE + h * LANES)

@@ -48,6 +48,8 @@ enum { POINT_BIAS = 64, HAS_SHORT_DOT = 1 };
 #define i_xor X86(xor_ps)
 #define i_set(n) AS_VEC(X86(set1_epi32)(n))
 #define i_add(a, b) INT_OP(add_epi32, a, b)
+#define i_sub(a, b) INT_OP(sub_epi32, a, b)
+#define add_bytes(a, b) INT_OP(add_epi8, a, b)
 #define i_shift_left(a, bits) AS_VEC(X86(slli_epi32)(AS_INT(a), bits))
 #define v_from_int(a) X86(cvtepi32_ps)(AS_INT(a))
 
@@ -59,6 +61,7 @@ enum { POINT_BIAS = 64, HAS_SHORT_DOT = 1 };
 #define TO_HALF(op, a) _mm256_##op(_mm512_castps512_ps256(a), _mm512_extractf32x8_ps(a, 1))
 #define TO_FOUR(op, a) \
     _mm_##op(_mm256_castps256_ps128(TO_HALF(op, a)), _mm256_extractf128_ps(TO_HALF(op, a), 1))
+#define CAN_PAIR 1
 #define dot_bytes_start(sum) (sum)
 #define dot_bytes_end(sum) (sum)
 #define dot_bytes_in_c(sum, a, b) AS_VEC(_mm512_dpbusd_epi32(AS_INT(sum), AS_INT(a), AS_INT(b)))
@@ -149,6 +152,8 @@ typedef float32x4_t vec;
 #define i_xor(a, b) AS_VEC(veorq_s32(AS_INT(a), AS_INT(b)))
 #define i_set(n) AS_VEC(vdupq_n_s32(n))
 #define i_add(a, b) AS_VEC(vaddq_s32(AS_INT(a), AS_INT(b)))
+#define i_sub(a, b) AS_VEC(vsubq_s32(AS_INT(a), AS_INT(b)))
+#define add_bytes(a, b) AS_VEC(vaddq_s8(AS_BYTES(a), AS_BYTES(b)))
 #define i_shift_left(a, bits) AS_VEC(vshlq_n_s32(AS_INT(a), bits))
 #define v_from_int(a) vcvtq_f32_s32(AS_INT(a))
 #define dot_shorts(sum, a, b) (sum)
@@ -170,6 +175,11 @@ static inline unsigned v_at_most(vec a, vec b) {
 
 #else
 #error "fastfeat has kernels for x86-64 and 64-bit Arm only"
+#endif
+
+/* Paired words (see tile.pxi) need 32 registers, and byte products that cannot saturate. */
+#ifndef CAN_PAIR
+#define CAN_PAIR 0
 #endif
 
 #ifdef _MSC_VER

@@ -8,6 +8,7 @@ cdef extern from "vector.h" nogil:
         BLOCK
         POINT_BIAS
         HAS_SHORT_DOT
+        CAN_PAIR
 
     vec v_load(const float*)
     void v_store(float*, vec)
@@ -29,10 +30,12 @@ cdef extern from "vector.h" nogil:
 
     vec i_set(int)
     vec i_add(vec, vec)
+    vec i_sub(vec, vec)
     vec i_and(vec, vec)
     vec i_xor(vec, vec)
     vec i_shift_left(vec, int bits)
 
+    vec add_bytes(vec, vec)                         # each wraps on its own
     vec dot_shorts(vec sums, vec a, vec b)          # adds two products to each lane
     vec dot_bytes_start(vec initial)
     vec dot_bytes(vec sums, vec points, vec atoms)  # adds four products to each lane

@@ -17,6 +17,11 @@ def runnable_sets() -> tuple[str, ...]:
     return _baseline.runnable()
 
 
+def has_spare_adders() -> bool:
+    """Tell whether this CPU gains from trading multiplications for additions."""
+    return _baseline.spare_adders()
+
+
 def kernel_set() -> str:
     """Name the kernel set in use."""
     runnable = runnable_sets()

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fastfeat.kernels.batches import Batch, checked_batches
 from fastfeat.kernels.blas import blas_threads
-from fastfeat.kernels.dispatch import kernels
+from fastfeat.kernels.dispatch import has_spare_adders, kernels
 from fastfeat.kernels.distances import BYTE_SIZES, search_form
 from fastfeat.kernels.scaling import Floats
 from fastfeat.kernels.tasks import SHORT_TASK, TASK_BYTES, Layout, Strip, cut_strips
@@ -62,11 +62,12 @@ class FusedEncoder:
             atoms, rows, shifts = _simplified(recipe, dictionary, projection, mean)
             projection_form, atom_form = _forms(recipe, rows, atoms)
         role = "candidates" if recipe.activation == "hard" else "atoms"
+        pair = recipe.activation == "triangle" and has_spare_adders()
         module = kernels()
         self._kernel = module.Encoder(
             module.Packed(np.ascontiguousarray(rows, np.float32), projection_form),
             shifts.astype(np.float32),
-            module.Packed(np.ascontiguousarray(atoms, np.float32), atom_form, role),
+            module.Packed(np.ascontiguousarray(atoms, np.float32), atom_form, role, pair),
             recipe.activation,
             recipe.threshold,
             recipe.pooling,

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastfeat import PatchEncoder
-from fastfeat.kernels import distances, tasks
+from fastfeat.kernels import distances, encoding, tasks
 from fastfeat.kernels.dispatch import kernels
 from tests import reference
 from tests.reference import relative_error
@@ -93,6 +93,21 @@ def test_cells_of_a_thousand_positions_meet_the_tolerances(
     shape = np.add(patch_shape, np.multiply((rows - 1, 1000 // rows), stride))
     settings = {"stride": stride, "activation": activation, "precision": precision}
     assert_agrees(made_up(n_atoms, n_components, patch_shape, **settings), noise(*shape))
+
+
+@given(n_components=st.integers(16, 100), spike=st.sampled_from([0, 30]))
+def test_pairing_words_changes_no_integer_and_floats_only_by_rounding(
+    monkeypatch, n_components, spike
+):
+    def features(precision, pair):
+        monkeypatch.setattr(encoding, "has_spare_adders", lambda: pair)
+        encoder = made_up(70, n_components, (10, 10), precision=precision)
+        encoder.dictionary_[:, 1::16] *= 1 + spike  # so that bytes reach their limits
+        encoder.projection_[::16] *= 1 + spike
+        return encoder.transform([noise(30, 30)])
+
+    np.testing.assert_array_equal(features("int8", True), features("int8", False))
+    assert relative_error(features("float32", True), features("float32", False)) < 1e-5
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
