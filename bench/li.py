@@ -72,9 +72,11 @@ class Songs:
         return model.fit([self.clips[song] for song in songs], self.labels[songs], groups)
 
     def described(self, model: Any, songs: Indices) -> list[State]:
-        plain = {**model.pipeline_.settings, **AUGMENTATION_SETTINGS}
+        plain = {**model.trained_.pipeline.settings, **AUGMENTATION_SETTINGS}
         clips = [self.clips[song] for song in songs]
-        return list(describe(model.pipeline_.with_settings(plain), clips, model.runner()).values())
+        return list(
+            describe(model.trained_.pipeline.with_settings(plain), clips, model.runner()).values()
+        )
 
     def accuracy(self, head: Head, described: list[State], songs: Indices) -> list[float]:
         """Return the accuracy of the windows, before the vote, and of the songs, after it."""
@@ -91,7 +93,7 @@ class Songs:
         return [
             x
             for side in sides
-            for x in self.accuracy(model.head_, self.described(model, side), side)
+            for x in self.accuracy(model.trained_.head, self.described(model, side), side)
         ]
 
     def withhold(self, seed: int) -> list[list[float]]:
@@ -99,11 +101,11 @@ class Songs:
         model = self.fit("li", {"withheld": 0.0}, sides[0], seed)
         described = [self.described(model, side) for side in sides]
         everyone, codes = described[0] + described[1], self.codes[np.concatenate(sides)]
-        settings = model.pipeline_.settings
+        settings = model.trained_.pipeline.settings
         (saw_all,) = fit_uncalibrated(everyone, codes, settings, [1], seed, model.runner())
         return [
             [x for part in zip(described, sides, strict=True) for x in self.accuracy(head, *part)]
-            for head in (saw_all, model.head_)
+            for head in (saw_all, model.trained_.head)
         ]
 
     def error_curve(self, n_genres: int, seed: int) -> list[float]:
@@ -112,7 +114,7 @@ class Songs:
         kept = self.random_split(seed)[0]
         songs = kept[np.isin(self.labels[kept], genres)]
         model = self.fit("li", {"subsets": None, "withheld": 0.0}, songs, seed)
-        return np.round(model.pipeline_.features.parts()[0].error_curve_, 3).tolist()
+        return np.round(model.trained_.pipeline.features.parts()[0].error_curve_, 3).tolist()
 
 
 @click.command()

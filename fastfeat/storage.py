@@ -14,6 +14,7 @@ import shutil
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from numbers import Integral
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -47,6 +48,22 @@ class Saveable:
     def save(self, path: StrPath) -> None:
         """Write a model file. An existing file is replaced only by a complete new one."""
         write_model(path, type(self).__name__, self.to_state())
+
+
+def saved_settings(params: Mapping[str, Any]) -> State:
+    """Return an estimator's parameters as JSON, less those that belong to one machine or run."""
+    saved = {
+        name: np.asarray(value).tolist() if isinstance(value, tuple | np.ndarray) else value
+        for name, value in params.items()
+        if name != "n_jobs"
+    }
+    is_seed = isinstance(saved["random_state"], Integral)
+    return saved if is_seed else {**saved, "random_state": None}
+
+
+def with_tuples(saved: Mapping[str, Any]) -> State:
+    """Return saved settings as parameters: JSON has made lists of their tuples."""
+    return {name: tuple(x) if isinstance(x, list) else x for name, x in saved.items()}
 
 
 def checked_array(

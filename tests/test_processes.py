@@ -87,8 +87,14 @@ def test_ctrl_c_ends_a_long_job_without_a_traceback(model_file, library, tmp_pat
             "import fastfeat; fastfeat.load(sys.argv[1]).predict(sys.argv[2:])",
             "numba av matplotlib",
         ),
+        (
+            "from fastfeat.cli.main import main\n"
+            "try: main(['predict', *sys.argv[1:]])\n"
+            "except SystemExit as done: assert not done.code",
+            "sklearn numba av matplotlib",
+        ),
     ],
 )
 def test_nothing_heavy_is_imported_before_it_is_needed(code, unwanted, model_file, library):
-    done = python("-c", f"import sys; {code}; print(*sys.modules)", model_file, library[1][0])
+    done = python("-c", f"import sys\n{code}\nprint(*sys.modules)", model_file, library[1][0])
     assert not set(unwanted.split()) & set(done.stdout.splitlines()[-1].split())

@@ -8,9 +8,9 @@ import numpy as np
 
 from fastfeat.audio.band import BASE_RATE
 from fastfeat.audio.synthesis import STYLES, compose
-from fastfeat.cli import inputs
 from fastfeat.cli.evaluating import summary
 from fastfeat.cli.options import Job
+from fastfeat.cli.training import untrained
 from fastfeat.models.corpus import Corpus
 from fastfeat.models.evaluation import train_and_test
 
@@ -28,7 +28,7 @@ def demo(job: Job, **recipe: Any) -> None:
     rng = np.random.default_rng(recipe["seed"])
     styles = list(STYLES) * (_TRAINING_PIECES + _TEST_PIECES)
     with job.start() as (terminal, running):
-        model = inputs.recipe(**recipe, encoder=None, **running)
+        model = untrained(**recipe, encoder=None, **running)
         pieces = []
         for style in styles:
             pieces.append((compose(style, _SECONDS, rng, BASE_RATE), BASE_RATE))

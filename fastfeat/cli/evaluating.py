@@ -11,10 +11,12 @@ from fastfeat.cli import inputs
 from fastfeat.cli.inspecting import listening
 from fastfeat.cli.options import Job, check_output
 from fastfeat.cli.terminal import printable
+from fastfeat.cli.training import untrained
 from fastfeat.models.corpus import Corpus
 from fastfeat.models.evaluation import cross_validate, score_model, train_and_test
 from fastfeat.models.folds import source_file
 from fastfeat.models.results import Evaluation
+from fastfeat.models.runner import Runner
 
 _FOLD_OPTIONS = ("folds", "repeats", "ignore_groups")
 _WIDEST_CONFUSION = 20  # classes
@@ -41,16 +43,16 @@ def evaluate(
         raise click.UsageError("--train and --test go together, as in --train train --test test")
     with job.start() as (terminal, running):
         if model:
-            classifier = inputs.load_classifier(model).set_params(**running)
+            trained = inputs.load_classifier(model)
         else:
-            classifier = inputs.recipe(**recipe, **running)
+            classifier = untrained(**recipe, **running)
         found = inputs.dataset(data, depth, terminal)
         if report:
             check_output(report, [data, model, recipe["encoder"], *map(source_file, found.clips)])
         if model:
             chosen = inputs.chosen_splits(found, split)
             inputs.announce(chosen.labels, terminal)
-            evaluation = score_model(classifier, list(chosen.clips), chosen.labels)
+            evaluation = score_model(trained, list(chosen.clips), chosen.labels, Runner(**running))
         elif train and test:
             training, testing = found.select(train), found.select(test)
             if set(training.splits) & set(testing.splits):

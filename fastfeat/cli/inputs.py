@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import click
 
@@ -12,9 +11,8 @@ from fastfeat.audio.datasets import Dataset, read_dataset
 from fastfeat.audio.folders import find_audio
 from fastfeat.cli.terminal import Terminal
 from fastfeat.errors import DataError, ModelFileError
-from fastfeat.models.classifier import AudioClassifier
-from fastfeat.models.encoder import AudioEncoder
-from fastfeat.models.loading import load
+from fastfeat.models.loading import load_plain
+from fastfeat.models.trained import TrainedEncoder, TrainedModel
 
 
 def audio_files(paths: Sequence[str]) -> list[str]:
@@ -49,36 +47,22 @@ def announce(labels: Sequence[str], terminal: Terminal) -> None:
     terminal.note(f"Found {len(labels)} clips: {counts}")
 
 
-def load_classifier(path: str) -> AudioClassifier:
+def load_classifier(path: str) -> TrainedModel:
     """Open a model that can label audio."""
-    model = load(path)
-    if not isinstance(model, AudioClassifier):
+    kind, model = load_plain(path)
+    if not isinstance(model, TrainedModel):
         raise ModelFileError(
-            f"{path}: holds a {type(model).__name__}, not a classifier; use fastfeat train"
+            f"{path}: its kind is {kind}, not a classifier of audio; make one with fastfeat train"
         )
     return model
 
 
-def load_encoder(path: str) -> AudioEncoder:
+def load_encoder(path: str) -> TrainedEncoder:
     """Open an encoder, or take the one within a classifier."""
-    model = load(path)
-    if isinstance(model, AudioClassifier):
-        return model.encoder_
-    if not isinstance(model, AudioEncoder):
+    kind, model = load_plain(path)
+    if not isinstance(model, TrainedEncoder):
         raise ModelFileError(
-            f"{path}: holds a {type(model).__name__}, which reads arrays, not audio; "
+            f"{path}: holds a {kind}, which reads arrays, not audio; "
             "make an encoder with fastfeat learn"
         )
-    return model
-
-
-def recipe(
-    preset: str | None, settings: dict[str, Any], seed: int, encoder: str | None, **running: Any
-) -> AudioClassifier:
-    """Return the untrained classifier that the options describe, with its settings checked."""
-    shared = load_encoder(encoder) if encoder else None
-    model = AudioClassifier(
-        preset or "default", settings=settings, encoder=shared, random_state=seed, **running
-    )
-    model.plan()
-    return model
+    return model.features()

@@ -26,6 +26,7 @@ def info() -> None:
 def inspect(
     file: str | None, preset: str | None, settings: dict[str, Any], plot: str | None
 ) -> None:
+    from fastfeat.models.loading import load_plain
     from fastfeat.models.settings import resolve, storable
 
     if file is None:
@@ -37,24 +38,20 @@ def inspect(
         raise click.UsageError("a model file has its own settings; drop --preset and --set")
     if plot:
         check_output(plot, [file])
-    model = fastfeat.load(file)
-    print(printable(f"{file}: {type(model).__name__}"))
-    if hasattr(model, "class_counts_"):
-        counts = zip(model.classes_, model.class_counts_, strict=True)
+    kind, model = load_plain(file)
+    print(printable(f"{file}: {kind}"))
+    if kind == "AudioClassifier":
+        counts = zip(model.classes, model.class_counts, strict=True)
         print(printable("Trained on " + ", ".join(f"{label} ({n})" for label, n in counts)))
-    if hasattr(model, "pipeline_"):
-        pipeline = model.pipeline_
+    pipeline = getattr(model, "pipeline", None)
+    if pipeline:
         print(printable(f"Preset {model.preset}, {pipeline.n_features} features"))
         print(f"It hears {listening(pipeline.listener)}\n")
-        _print_settings(storable(pipeline.settings))
-    else:
-        _print_settings(model.get_params())
+    _print_settings(storable(pipeline.settings) if pipeline else model.to_state()["settings"])
     if plot:
         from fastfeat.cli.plots import draw, save  # Matplotlib is slow to import
 
-        save(
-            draw(model.pipeline_.features.parts() if hasattr(model, "pipeline_") else [model]), plot
-        )
+        save(draw(pipeline.features.parts() if pipeline else [model]), plot)
 
 
 def listening(listener: Listener) -> str:

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from fastfeat.patches.encoder import PatchEncoder
+from fastfeat.patches.plain import PlainEncoder
 from fastfeat.storage import replacing
 
 _MOST_ATOMS = 400
@@ -20,8 +20,8 @@ _MOST_FRAME_ATOMS = 64
 
 
 def draw(parts: Sequence[Any]) -> Figure:
-    """Return the atoms of each PatchEncoder, or the learning curve of each PatternCNN."""
-    if isinstance(parts[0], PatchEncoder):
+    """Return the atoms of each encoder, or the learning curve of each network."""
+    if isinstance(parts[0], PlainEncoder):
         columns = min(len(parts), 3)
         rows = -(-len(parts) // columns)
         side = 8 if len(parts) == 1 else 4.5
@@ -39,7 +39,7 @@ def draw(parts: Sequence[Any]) -> Figure:
     return figure
 
 
-def draw_atoms(axes: Axes, encoder: PatchEncoder) -> None:
+def draw_atoms(axes: Axes, encoder: PlainEncoder) -> None:
     """Draw atoms as patches, frequency upward and time to the right, each at full contrast."""
     height, width = encoder.patch_shape
     shown = encoder.dictionary_[: _MOST_FRAME_ATOMS if width == 1 else _MOST_ATOMS]

@@ -12,7 +12,8 @@ from fastfeat.cli.formats import PRINTERS
 from fastfeat.cli.options import Job, check_output
 from fastfeat.cli.terminal import printable
 from fastfeat.errors import AudioError
-from fastfeat.models.classifier import Timeline
+from fastfeat.models.runner import Runner
+from fastfeat.models.trained import Timeline
 from fastfeat.storage import replacing
 
 
@@ -32,12 +33,13 @@ def predict(
     status = 0
     # On a terminal, the rows themselves show the progress.
     with job.start(bars=not sys.stdout.isatty(), stages=False) as (terminal, running):
-        classifier = inputs.load_classifier(model).set_params(**running)
-        files, classes = inputs.audio_files(paths), classifier.classes_.tolist()
-        if timeline:
-            results = classifier.timelines(files, segment=segment, hop=hop)
-        else:
-            results = classifier.predict_each(files)
+        trained, runner = inputs.load_classifier(model), Runner(**running)
+        files, classes = inputs.audio_files(paths), trained.classes.tolist()
+        results = (
+            trained.timelines(files, runner, segment, hop)
+            if timeline
+            else trained.predict_each(files, runner)
+        )
         printer = PRINTERS[layout](
             classes, files, min(top, len(classes)), min_probability, timeline
         )
@@ -61,10 +63,10 @@ def predict(
 
 def embed(file: str, paths: list[str], output: str, job: Job) -> int:
     with job.start() as (_, running):
-        encoder = inputs.load_encoder(file).set_params(**running)
+        encoder = inputs.load_encoder(file)
         files = inputs.audio_files(paths)
         check_output(output, [file, *files])
-        features = encoder.transform(files)
+        features = encoder.embed(files, Runner(**running))
     failed = int(np.isnan(features[:, 0]).sum())
     if failed == len(files):
         raise click.ClickException(printable(f"no file could be used, so {output} was not written"))

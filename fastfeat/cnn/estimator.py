@@ -33,7 +33,7 @@ from fastfeat.cnn.network import (
 )
 from fastfeat.errors import SettingError
 from fastfeat.kernels.threads import thread_count
-from fastfeat.storage import Saveable, State, checked_array
+from fastfeat.storage import Saveable, State, checked_array, saved_settings, with_tuples
 
 Samples = ArrayLike | Sequence[ArrayLike]
 OnEpoch = Callable[[int, float, float], object]
@@ -215,11 +215,8 @@ class PatternCNN(ClassifierMixin, TransformerMixin, BaseEstimator, Saveable):
 
     def to_state(self) -> State:
         check_is_fitted(self)
-        settings = {k: v for k, v in self.get_params().items() if k != "n_jobs"}
-        if not isinstance(self.random_state, Integral):
-            settings["random_state"] = None
         return {
-            "settings": settings,
+            "settings": saved_settings(self.get_params()),
             "classes": self.classes_.tolist(),
             "mean": self.mean_,
             "scale": self.scale_,
@@ -232,10 +229,7 @@ class PatternCNN(ClassifierMixin, TransformerMixin, BaseEstimator, Saveable):
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        settings: dict[str, Any] = {  # JSON has no tuples
-            k: tuple(v) if isinstance(v, list) else v for k, v in dict(state["settings"]).items()
-        }
-        model = cls(**settings)
+        model = cls(**with_tuples(dict(state["settings"])))
         model.check_settings()
         classes = np.array(state["classes"])
         if classes.dtype == object or classes.ndim != 1 or len(set(classes)) < max(len(classes), 2):

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
-from fastfeat.models.pipeline import Pipeline
 from fastfeat.models.runner import Progress, Runner
-from fastfeat.storage import Saveable, StrPath
+from fastfeat.models.trained import TrainedEncoder
+from fastfeat.storage import Saveable, State, StrPath
 
 
 def as_seed(random_state: Any) -> int:
@@ -30,11 +31,22 @@ class AudioEstimator(Saveable, BaseEstimator):
     cache: StrPath | None
     progress: Progress | None
     n_jobs: int | None
-    pipeline_: Pipeline
+    trained_: TrainedEncoder
+
+    @classmethod
+    def around(cls, trained: TrainedEncoder) -> Self:
+        """Return the fitted estimator for the outcome of an earlier training."""
+        estimator = cls().set_params(preset=trained.preset, settings=trained.pipeline.settings)
+        estimator.trained_ = trained
+        return estimator
 
     def runner(self) -> Runner:
         """Return a fresh runner with this estimator's threads, cache and error policy."""
         return Runner(self.n_jobs, self.on_error, self.cache, self.progress)
+
+    def to_state(self) -> State:
+        check_is_fitted(self)
+        return self.trained_.to_state()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,31 +10,19 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fastfeat.audio.listener import MIN_SECONDS
-from fastfeat.audio.reading import Clip
 from fastfeat.errors import AudioError, SettingError
 from fastfeat.models.base import AudioEstimator, as_seed
 from fastfeat.models.calibration import fit_head
 from fastfeat.models.corpus import Corpus, as_clips
 from fastfeat.models.encoder import AudioEncoder
-from fastfeat.models.head import Head, Scores
+from fastfeat.models.head import Scores
 from fastfeat.models.pipeline import Pipeline
-from fastfeat.models.runner import Progress, Runner, Task
-from fastfeat.models.settings import MAX_SEGMENT_SECONDS, Settings, for_head, resolve
+from fastfeat.models.runner import Progress
+from fastfeat.models.settings import Settings, for_head, resolve
 from fastfeat.models.survey import Survey
+from fastfeat.models.trained import Timeline, TrainedModel
 from fastfeat.models.training import describe, fit_pipeline
-from fastfeat.storage import State, StrPath, checked_array
-
-MIN_HOP_SECONDS = 0.01
-
-
-@dataclass(frozen=True)
-class Timeline:
-    """Stretches of a recording in seconds, and their probabilities: NaN where it is silent."""
-
-    starts: NDArray[np.float64]
-    ends: NDArray[np.float64]
-    probabilities: Scores
+from fastfeat.storage import State, StrPath
 
 
 class AudioClassifier(ClassifierMixin, AudioEstimator):
@@ -46,6 +32,8 @@ class AudioClassifier(ClassifierMixin, AudioEstimator):
     are then used as they are. With `on_error="skip"` a bad clip is left out of training, and is
     None in `predict` and NaN in `predict_proba`.
     """
+
+    trained_: TrainedModel
 
     def __init__(
         self,
@@ -75,9 +63,9 @@ class AudioClassifier(ClassifierMixin, AudioEstimator):
         """Return the preset and settings that `fit` will use, and the pipeline if it is given."""
         if self.encoder is None:
             return self.preset, resolve(self.preset, self.settings), None
-        if not isinstance(self.encoder, AudioEncoder) or not hasattr(self.encoder, "pipeline_"):
+        if not isinstance(self.encoder, AudioEncoder) or not hasattr(self.encoder, "trained_"):
             raise SettingError("encoder must be a fitted AudioEncoder, as fastfeat.load returns")
-        pipeline = self.encoder.pipeline_
+        pipeline = self.encoder.trained_.pipeline
         if pipeline.settings["features"] == "networks":
             raise SettingError("a network's features have seen labels, so they cannot be shared")
         if self.preset not in ("default", self.encoder.preset):
@@ -100,12 +88,21 @@ class AudioClassifier(ClassifierMixin, AudioEstimator):
         by_index = describe(pipeline, survey.corpus.clips, runner)
         runner.memory.clear()
         corpus, described = survey.corpus.take(list(by_index)), list(by_index.values())
-        self.head_ = fit_head(corpus, described, settings, withheld, runner, seed)
-        self.preset_, self.pipeline_, self.classes_ = preset, pipeline, corpus.classes
-        self.class_counts_ = np.bincount(corpus.labels).astype(np.int64)
-        self.fingerprints_ = np.unique([int(clip["fingerprint"], 16) for clip in described])
+        self.trained_ = TrainedModel(
+            preset,
+            pipeline,
+            fit_head(corpus, described, settings, withheld, runner, seed),
+            corpus.classes,
+            np.bincount(corpus.labels).astype(np.int64),
+            np.unique([int(clip["fingerprint"], 16) for clip in described]),
+        )
         self.skipped_ = list(runner.skipped.values())
         return self
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The labels, sorted."""
+        return self.trained_.classes
 
     @property
     def encoder_(self) -> AudioEncoder:
@@ -114,15 +111,15 @@ class AudioClassifier(ClassifierMixin, AudioEstimator):
         options = {
             name: getattr(self, name) for name in ("on_error", "cache", "progress", "n_jobs")
         }
-        return AudioEncoder.around(self.pipeline_, self.preset_).set_params(**options)
+        return AudioEncoder.around(self.trained_.features()).set_params(**options)
 
     def predict_proba(self, clips: Iterable[Any]) -> Scores:
         """Return (n_clips, n_classes), in the order of `classes_`."""
         check_is_fitted(self)
         listed = as_clips(clips)
         probabilities = np.full((len(listed), len(self.classes_)), np.nan)
-        for index, result in self.scores(listed, self.runner()):
-            probabilities[index] = self.head_.probabilities(result["mean"])
+        for index, result in self.trained_.scores(listed, self.runner()):
+            probabilities[index] = self.trained_.head.probabilities(result["mean"])
         return probabilities
 
     def predict(self, clips: Iterable[Any]) -> NDArray[Any]:
@@ -135,10 +132,7 @@ class AudioClassifier(ClassifierMixin, AudioEstimator):
     def predict_each(self, clips: Iterable[Any]) -> Iterator[Scores | AudioError]:
         """Yield each clip's probabilities, or its error, as soon as they are known."""
         check_is_fitted(self)
-        task = partial(self.pipeline_.summarise, self.head_.row_scores)
-        for result in self._attempt(task, clips):
-            is_error = isinstance(result, AudioError)
-            yield result if is_error else self.head_.probabilities(result["mean"])
+        return self.trained_.predict_each(as_clips(clips), self.runner())
 
     def timelines(
         self, clips: Iterable[Any], *, segment: float | None = None, hop: float | None = None
@@ -149,55 +143,8 @@ class AudioClassifier(ClassifierMixin, AudioEstimator):
         With `hop` they last exactly that long and start every `hop` seconds.
         """
         check_is_fitted(self)
-        seconds = self.pipeline_.listener.segment_seconds if segment is None else segment
-        if not MIN_SECONDS <= seconds <= MAX_SEGMENT_SECONDS:
-            raise SettingError(f"segment must be from {MIN_SECONDS} to {MAX_SEGMENT_SECONDS} s")
-        if hop is not None and not MIN_HOP_SECONDS <= hop < 1e9:
-            raise SettingError(f"hop must be at least {MIN_HOP_SECONDS} s")
-        task = partial(self.pipeline_.timeline, self.head_.row_scores, seconds, hop)
-        return (
-            result if isinstance(result, AudioError) else self._timeline(result)
-            for result in self._attempt(task, clips, seconds, hop)
-        )
-
-    def _timeline(self, result: State) -> Timeline:
-        probabilities = np.full((len(result["times"]), len(self.classes_)), np.nan)
-        probabilities[result["has_sound"]] = self.head_.probabilities(result["means"])
-        return Timeline(result["times"][:, 0], result["times"][:, 1], probabilities)
-
-    def scores(self, clips: list[Clip], runner: Runner) -> Iterator[tuple[int, State]]:
-        """Yield `Pipeline.summarise` of each usable clip's class scores, with its index."""
-        task = partial(self.pipeline_.summarise, self.head_.row_scores)
-        return runner.each("Classifying", task, clips, self.head_.key(self.pipeline_.key))
-
-    def _attempt(self, task: Task, clips: Iterable[Any], *options: Any) -> Iterator[Any]:
-        key = self.head_.key(self.pipeline_.key, *options)
-        return self.runner().attempt("Classifying", task, as_clips(clips), key)
-
-    def to_state(self) -> State:
-        check_is_fitted(self)
-        return {
-            "preset": self.preset_,
-            "pipeline": self.pipeline_.to_state(),
-            "head": self.head_.to_state(),
-            "classes": self.classes_.tolist(),
-            "class_counts": self.class_counts_,
-            "fingerprints": self.fingerprints_,
-        }
+        return self.trained_.timelines(as_clips(clips), self.runner(), segment, hop)
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        pipeline, classes = Pipeline.from_state(state["pipeline"]), state["classes"]
-        kinds = {type(label) for label in classes}
-        if (
-            kinds not in ({str}, {int}, {bool})
-            or sorted(set(classes)) != classes
-            or not classes[1:]
-        ):
-            raise ValueError("its classes are not a sorted list of distinct labels")
-        model = cls(str(state["preset"]), settings=pipeline.settings)
-        model.preset_, model.pipeline_, model.classes_ = model.preset, pipeline, np.array(classes)
-        model.head_ = Head.from_state(state["head"], pipeline.n_features, len(classes))
-        model.class_counts_ = checked_array(state, "class_counts", (len(classes),), np.int64)
-        model.fingerprints_ = checked_array(state, "fingerprints", (None,), np.int64)
-        return model
+        return cls.around(TrainedModel.from_state(state))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 from fastfeat.errors import SettingError
 from fastfeat.models.base import AudioEstimator, as_seed
 from fastfeat.models.corpus import Corpus, as_clips
-from fastfeat.models.pipeline import Pipeline
 from fastfeat.models.runner import Progress
 from fastfeat.models.settings import resolve
 from fastfeat.models.survey import Survey
+from fastfeat.models.trained import TrainedEncoder
 from fastfeat.models.training import fit_pipeline
 from fastfeat.storage import State, StrPath
 
@@ -50,13 +49,6 @@ class AudioEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, AudioEstim
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    @classmethod
-    def around(cls, pipeline: Pipeline, preset: str) -> Self:
-        """Return a fitted encoder for a pipeline."""
-        encoder = cls(preset, settings=pipeline.settings)
-        encoder.pipeline_ = pipeline
-        return encoder
-
     def fit(self, clips: Iterable[Any], y: object = None) -> Self:
         """Choose the band and the segment length, and learn the dictionaries. `y` is ignored."""
         settings = resolve(self.preset, self.settings)
@@ -67,29 +59,20 @@ class AudioEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, AudioEstim
             )
         runner = self.runner()
         survey = Survey.of(Corpus.unlabelled(clips), runner)
-        self.pipeline_, _ = fit_pipeline(survey, settings, runner, as_seed(self.random_state))
+        pipeline, _ = fit_pipeline(survey, settings, runner, as_seed(self.random_state))
+        self.trained_ = TrainedEncoder(self.preset, pipeline)
         self.skipped_ = list(runner.skipped.values())
         return self
 
     def transform(self, clips: Iterable[Any]) -> NDArray[np.float32]:
         """Return (n_clips, n_features): the mean over each clip's sounding segments."""
         check_is_fitted(self)
-        listed = as_clips(clips)
-        features = np.full((len(listed), self._n_features_out), np.nan, np.float32)
-        task = partial(self.pipeline_.summarise, np.asarray)
-        key = partial(self.pipeline_.key, "embed")
-        for index, result in self.runner().each("Encoding", task, listed, key):
-            features[index] = result["mean"]
-        return features
+        return self.trained_.embed(as_clips(clips), self.runner())
 
     @property
     def _n_features_out(self) -> int:
-        return self.pipeline_.n_features
-
-    def to_state(self) -> State:
-        check_is_fitted(self)
-        return {"preset": self.preset, "pipeline": self.pipeline_.to_state()}
+        return self.trained_.pipeline.n_features
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls.around(Pipeline.from_state(state["pipeline"]), str(state["preset"]))
+        return cls.around(TrainedEncoder.from_state(state))

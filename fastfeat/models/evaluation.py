@@ -29,7 +29,9 @@ from fastfeat.models.folds import (
 from fastfeat.models.head import Head, Scores
 from fastfeat.models.pipeline import Pipeline
 from fastfeat.models.results import Evaluation, Fold
+from fastfeat.models.runner import Runner
 from fastfeat.models.survey import Survey
+from fastfeat.models.trained import TrainedModel
 from fastfeat.models.training import describe, fit_pipeline
 from fastfeat.storage import State
 
@@ -145,14 +147,16 @@ def train_and_test(model: AudioClassifier, corpus: Corpus, n_training: int) -> E
     return evaluation
 
 
-def score_model(model: AudioClassifier, clips: list[Clip], labels: Sequence[str]) -> Evaluation:
+def score_model(
+    model: TrainedModel, clips: list[Clip], labels: Sequence[str], runner: Runner
+) -> Evaluation:
     """Score a trained model, leaving out the clips that it was trained on."""
-    started, runner = time.perf_counter(), model.runner()
-    codes = {str(name): code for code, name in enumerate(model.classes_)}
+    started = time.perf_counter()
+    codes = {str(name): code for code, name in enumerate(model.classes)}
     for unknown in sorted(set(labels) - codes.keys()):
         raise DataError(f"the model has no class {unknown!r}; it knows {', '.join(codes)}")
     results = dict(model.scores(clips, runner))
-    trained_on = set(model.fingerprints_.tolist())
+    trained_on = set(model.fingerprints.tolist())
     unseen = [
         i for i, result in results.items() if int(result["fingerprint"], 16) not in trained_on
     ]
@@ -164,14 +168,14 @@ def score_model(model: AudioClassifier, clips: list[Clip], labels: Sequence[str]
         0,
         [clips[index] for index in unseen],
         np.array([codes[labels[index]] for index in unseen]),
-        model.head_.probabilities(np.array([results[index]["mean"] for index in unseen])),
-        model.pipeline_,
-        model.head_,
+        model.head.probabilities(np.array([results[index]["mean"] for index in unseen])),
+        model.pipeline,
+        model.head,
     )
     return Evaluation(
         f"a trained model, tested on {len(unseen)} clips",
-        model.preset_,
-        model.classes_,
+        model.preset,
+        model.classes,
         [fold],
         shared_encoder=False,
         skipped=list(runner.skipped.values()),

@@ -14,7 +14,7 @@ from fastfeat.errors import DataError, SettingError
 from fastfeat.models.runner import Runner
 from fastfeat.models.scorers import Matrix
 from fastfeat.models.settings import Settings, estimator_for
-from fastfeat.patches.encoder import PatchEncoder
+from fastfeat.patches.plain import PlainEncoder
 from fastfeat.patches.sampling import sample_patches
 from fastfeat.patches.settings import steps
 from fastfeat.storage import State
@@ -26,9 +26,13 @@ _MAX_PADDING = 8192  # rows or columns
 class PatchFeatures:
     """A row for each segment, or for each of its windows."""
 
-    encoders: list[PatchEncoder]
+    encoders: list[PlainEncoder]
     settings: Settings
     band: Band
+
+    def __post_init__(self) -> None:
+        for encoder in self.encoders:
+            encoder.n_jobs = 1  # the threads go to clips and segments
 
     @classmethod
     def fit(
@@ -62,7 +66,7 @@ class PatchFeatures:
                     f"the clips hold only {len(patches)} patches for {encoder.n_atoms} atoms; "
                     "add audio, or lower n_atoms"
                 )
-            encoder.fit_patches(patches).set_params(n_jobs=1)
+            encoder.learn(patches, np.random.default_rng(encoder.random_state))
         runner.progress("Learning atoms", len(encoders), len(encoders))
         return cls(encoders, settings, band)
 
@@ -77,7 +81,7 @@ class PatchFeatures:
         hop = max(1, round(window * (1 - self.settings["window_overlap"])))
         return [encoder.transform_windows(sample, window, hop) for sample in samples]
 
-    def parts(self) -> list[PatchEncoder]:
+    def parts(self) -> list[PlainEncoder]:
         """Return the fitted estimators within."""
         return self.encoders
 
@@ -86,11 +90,10 @@ class PatchFeatures:
 
     @classmethod
     def from_state(cls, state: State, settings: Settings, band: Band) -> PatchFeatures:
-        encoders = [PatchEncoder.from_state(one).set_params(n_jobs=1) for one in state["encoders"]]
-        return cls(encoders, settings, band)
+        return cls(list(map(PlainEncoder.from_state, state["encoders"])), settings, band)
 
 
-def _padded(spectrogram: Spectrogram, encoder: PatchEncoder) -> Spectrogram:
+def _padded(spectrogram: Spectrogram, encoder: PlainEncoder) -> Spectrogram:
     """Surround a spectrogram with silence until every pooling cell has a patch."""
     axes = zip(
         encoder.patch_shape, steps(encoder.stride), encoder.grid, spectrogram.shape, strict=True

@@ -9,17 +9,18 @@ from __future__ import annotations
 import difflib
 import json
 from collections.abc import Callable, Mapping
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
-import fastfeat
 from fastfeat.audio.augmentation import AUGMENTATION_SETTINGS
 from fastfeat.audio.front_end import FRONT_ENDS, front_end_defaults
 from fastfeat.audio.listener import MIN_SECONDS
 from fastfeat.audio.reading import MAX_RATE, MIN_RATE
 from fastfeat.errors import SettingError
 from fastfeat.models.presets import PRESETS
+from fastfeat.storage import with_tuples
 
 Settings = dict[str, Any]
 Rule = tuple[Callable[[Any], bool], str]
@@ -40,7 +41,10 @@ _FEATURES: dict[str, Settings] = {
     "patches": {"window_seconds": None},
     "networks": {"subsets": None, "withheld": 0.1},
 }
-_ESTIMATORS = {"patches": "PatchEncoder", "networks": "PatternCNN"}
+_ESTIMATORS = {  # by name, so that only the one in use is imported
+    "patches": "fastfeat.patches.plain:PlainEncoder",
+    "networks": "fastfeat.cnn.estimator:PatternCNN",
+}
 CLASSIFIERS: dict[str, Settings] = {
     "ridge": {"alpha": None},
     "svm": {"C": 1e-3},
@@ -189,19 +193,19 @@ def checked(settings: Settings) -> Settings:
 
 
 def estimator_for(settings: Settings, view: Settings, **more: Any) -> Any:
-    """Return a view's unfitted PatchEncoder or PatternCNN."""
+    """Return a view's unfitted encoder or network."""
     own = front_end_defaults(view["front_end"])
-    given = {name: _tuples(value) for name, value in view.items() if name not in own}
+    given = with_tuples({name: value for name, value in view.items() if name not in own})
     return _estimator_class(settings)(**given, **more)
 
 
 def _estimator_class(settings: Settings) -> Any:
-    return getattr(fastfeat, _ESTIMATORS[settings["features"]])  # lazily: the CNN needs Numba
+    return resolve_name(_ESTIMATORS[settings["features"]])
 
 
 def _view(settings: Settings, given: Mapping[str, Any]) -> Settings:
     front_end = _filled({"front_end": "mel"}, given)["front_end"]
-    parameters = _estimator_class(settings)().get_params()
+    parameters = vars(_estimator_class(settings)())
     defaults = {name: value for name, value in parameters.items() if name not in _NOT_SETTINGS}
     view = _filled(front_end_defaults(front_end) | defaults, given)
     try:
@@ -242,7 +246,3 @@ def _plain(name: str, value: Any) -> Any:
         return json.loads(json.dumps(value, default=lambda array: array.tolist()))
     except (AttributeError, TypeError) as error:
         raise SettingError(f"{name} cannot be {value!r}; use numbers, text or lists") from error
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value

@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from itertools import product
-from numbers import Integral
 from typing import Any, Self
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,25 +13,16 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastfeat.errors import SettingError
-from fastfeat.kernels.dispatch import kernel_set
-from fastfeat.kernels.encoding import FusedEncoder, Recipe
-from fastfeat.kernels.scaling import Floats, finite_peak
+from fastfeat.kernels.encoding import FusedEncoder
+from fastfeat.kernels.scaling import Floats
 from fastfeat.patches import settings
-from fastfeat.patches.learners import LEARNERS, learn_dictionary
-from fastfeat.patches.samples import Stack, as_stack, as_stacks, check_channels
+from fastfeat.patches.plain import PlainEncoder
+from fastfeat.patches.samples import Stack, as_stacks
 from fastfeat.patches.sampling import draw_patches
-from fastfeat.patches.whitening import fit_whitening, normalize
 from fastfeat.storage import Saveable, State, checked_array
 
-MAX_PATCH_SIZE = 2**12  # whitening takes time in its cube
-_MAX_ENTRY = 1e9  # of a fitted array, so that squared distances fit in float32
 
-# Kept outside the estimators, which then pickle, copy and compare as plain arrays.
-_packed: WeakKeyDictionary[PatchEncoder, tuple[object, FusedEncoder]] = WeakKeyDictionary()
-
-
-class PatchEncoder(Saveable, TransformerMixin, BaseEstimator):
+class PatchEncoder(PlainEncoder, Saveable, TransformerMixin, BaseEstimator):
     """Learn a dictionary of whitened patches, and pool its responses over a grid.
 
     A sample is (height, width) or (height, width, channels). X is a list of samples of any sizes
@@ -46,67 +35,6 @@ class PatchEncoder(Saveable, TransformerMixin, BaseEstimator):
     (10, 80)
     """
 
-    def __init__(
-        self,
-        n_atoms: int = 1600,
-        patch_shape: tuple[int, int] = (16, 16),
-        *,
-        n_components: float | None = 100,
-        learner: str = "bootstrap",
-        activation: str = "triangle",
-        threshold: float = 0.25,
-        stride: int | tuple[int, int] = 1,
-        grid: tuple[int, int] = (4, 1),
-        pooling: str | tuple[str, ...] = "mean",
-        precision: str = "float32",
-        image_shape: tuple[int, ...] | None = None,
-        n_patches: int = 100_000,
-        max_iter: int = 10,
-        bootstrap_components: int = 16,
-        variance_floor: float = 0.01,
-        whiten_epsilon: float = 0.1,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.n_atoms = n_atoms
-        self.patch_shape = patch_shape
-        self.n_components = n_components
-        self.learner = learner
-        self.activation = activation
-        self.threshold = threshold
-        self.stride = stride
-        self.grid = grid
-        self.pooling = pooling
-        self.precision = precision
-        self.image_shape = image_shape
-        self.n_patches = n_patches
-        self.max_iter = max_iter
-        self.bootstrap_components = bootstrap_components
-        self.variance_floor = variance_floor
-        self.whiten_epsilon = whiten_epsilon
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-
-    def check_settings(self) -> None:
-        """Raise SettingError, a ValueError, for a setting that no data could make valid."""
-        self._check_patch_size(1)
-        for name in ("n_atoms", "n_patches", "max_iter", "bootstrap_components"):
-            settings.whole(name, getattr(self, name))
-        for name in ("variance_floor", "whiten_epsilon"):
-            settings.number(name, getattr(self, name), most=1e6)
-        settings.choice("learner", self.learner, LEARNERS)
-        settings.threads(self.n_jobs)
-        settings.seed(self.random_state)
-        is_share = isinstance(self.n_components, float | np.floating) and 0 < self.n_components < 1
-        if self.n_components is not None and not is_share:
-            settings.whole("n_components, unless None or a share below 1,", self.n_components)
-        if self.image_shape is not None:
-            settings.lengths("image_shape", self.image_shape, (2, 3))
-        if self.n_patches < self.n_atoms:
-            raise SettingError(
-                f"n_patches={self.n_patches} must be at least n_atoms={self.n_atoms}"
-            )
-
     def fit(self, X: Any, y: object = None) -> Self:
         """Learn the whitening and the dictionary from `n_patches` patches of the samples."""
         self.check_settings()
@@ -117,7 +45,7 @@ class PatchEncoder(Saveable, TransformerMixin, BaseEstimator):
             recipe.layout(height, width)
         self._check_patch_size(stacks[0].shape[3])
         patches = draw_patches(stacks, recipe.patch_shape, self.n_patches, rng)
-        return self._learn(patches, rng)
+        return self.learn(patches, rng)
 
     def fit_patches(self, patches: ArrayLike, n_channels: int = 1) -> Self:
         """Learn from all of these raw patches, (n, patch size), as `sample_patches` draws them."""
@@ -130,7 +58,7 @@ class PatchEncoder(Saveable, TransformerMixin, BaseEstimator):
                 f"n_channels={n_channels} has {size}"
             )
         self._forget_columns()
-        return self._learn(rows, settings.generator(self.random_state))
+        return self.learn(rows, settings.generator(self.random_state))
 
     @classmethod
     def from_arrays(
@@ -159,17 +87,6 @@ class PatchEncoder(Saveable, TransformerMixin, BaseEstimator):
         fused = self._fused()
         return self._encode(fused, self._stacks(X, fused.recipe.patch_shape, reset=False))
 
-    def transform_windows(self, sample: ArrayLike, window: int, hop: int) -> Floats:
-        """Return (windows, features) for whole windows along the width of one sample.
-
-        `window` and `hop` count patch positions. A shorter sample gives one window. Each position
-        is encoded once, however the windows overlap.
-        """
-        fused = self._fused()
-        stack = as_stack(np.asarray(sample)[None], fused.recipe.patch_shape)
-        window, hop = settings.whole("window", window), settings.whole("hop", hop)
-        return self._encode(fused, [stack], window, hop)
-
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
         """Return names such as "mean_row0_column0_atom17"."""
         check_is_fitted(self, "dictionary_")
@@ -184,30 +101,8 @@ class PatchEncoder(Saveable, TransformerMixin, BaseEstimator):
         return np.array(["{}_row{}_column{}_atom{}".format(*part) for part in parts], object)
 
     def to_state(self) -> State:
-        check_is_fitted(self, "dictionary_")
-        options = {
-            name: np.asarray(value).tolist() if isinstance(value, tuple | np.ndarray) else value
-            for name, value in self.get_params().items()
-            if name != "n_jobs"
-        }
-        if not isinstance(self.random_state, Integral):
-            options["random_state"] = None
-        return {
-            "settings": options,
-            "dictionary": self.dictionary_,
-            "projection": self.projection_,
-            "mean": self.mean_,
-            "variance_floor": self.variance_floor_,
-        }
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        saved = {name: state["settings"][name] for name in cls().get_params() if name != "n_jobs"}
-        options: State = {
-            name: tuple(value) if isinstance(value, list) else value
-            for name, value in saved.items()
-        }
-        return cls(**options)._adopt(state)
+        check_is_fitted(self)
+        return super().to_state()
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "dictionary_")
@@ -218,27 +113,10 @@ class PatchEncoder(Saveable, TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    def _recipe(self) -> Recipe:
-        several = isinstance(self.pooling, tuple | list) and self.pooling
-        names = several or [self.pooling]
-        return Recipe(
-            settings.pair("patch_shape", self.patch_shape),
-            settings.steps(self.stride),
-            settings.pair("grid", self.grid),
-            tuple(settings.choice("pooling", name, ("mean", "max", "std")) for name in names),
-            settings.choice("activation", self.activation, ("triangle", "hard", "threshold")),
-            settings.number("threshold", self.threshold, least=-1e30),
-            settings.choice("precision", self.precision, ("float32", "int8")),
-        )
-
-    def _check_patch_size(self, n_channels: int) -> int:
-        size = math.prod(self._recipe().patch_shape) * n_channels
-        if size > MAX_PATCH_SIZE:
-            raise SettingError(
-                f"patch_shape={self.patch_shape} with {n_channels} channel(s) has {size} values, "
-                f"over the limit of {MAX_PATCH_SIZE}; use a smaller patch"
-            )
-        return size
+    def _fused(self) -> FusedEncoder:
+        if not self.__sklearn_is_fitted__():  # quicker than the check that it guards
+            check_is_fitted(self)
+        return super()._fused()
 
     def _forget_columns(self) -> None:
         for name in ("n_features_in_", "feature_names_in_"):
@@ -262,68 +140,3 @@ class PatchEncoder(Saveable, TransformerMixin, BaseEstimator):
                 f"than patch_shape={patch_shape}; pass [X] for one sample, or set image_shape"
             )
         return as_stacks(rows.reshape(-1, *shape), patch_shape)
-
-    def _learn(self, patches: NDArray[Any], rng: np.random.Generator) -> Self:
-        if len(patches) < self.n_atoms:
-            raise ValueError(
-                f"{len(patches)} patches are too few for n_atoms={self.n_atoms}; "
-                "give more samples or use fewer atoms"
-            )
-        n_threads = settings.threads(self.n_jobs)
-        normalized, floor = normalize(patches, self.variance_floor, n_threads)
-        whitening = fit_whitening(normalized, self.n_components, self.whiten_epsilon, n_threads)
-        self.dictionary_, self.n_iter_ = learn_dictionary(
-            self.learner,
-            whitening.apply(normalized, n_threads),
-            self.n_atoms,
-            rng,
-            max_iter=self.max_iter,
-            bootstrap_components=self.bootstrap_components,
-            n_threads=n_threads,
-        )
-        self.mean_, self.projection_ = whitening
-        self.variance_floor_ = floor
-        return self
-
-    def _adopt(self, state: State) -> Self:
-        self.check_settings()
-        self.dictionary_ = checked_array(state, "dictionary", (None, None), np.float32)
-        self.projection_ = checked_array(state, "projection", (None, None), np.float32)
-        self.mean_ = checked_array(state, "mean", (None,), np.float32)
-        self.variance_floor_ = settings.number("variance_floor", state["variance_floor"], 0, 1e300)
-        self._check_arrays()
-        return self
-
-    def _check_arrays(self) -> None:
-        arrays = self.dictionary_, self.projection_, self.mean_
-        area, size = math.prod(self._recipe().patch_shape), len(self.mean_)
-        shapes = ", ".join(str(array.shape) for array in arrays)
-        if self.projection_.shape != (self.dictionary_.shape[1], size) or size % area:
-            raise ValueError(
-                f"dictionary, projection and mean have the shapes {shapes}, which do not fit each "
-                f"other and patch_shape={self.patch_shape}"
-            )
-        if not all(array.size for array in arrays) or max(self.projection_.shape) > MAX_PATCH_SIZE:
-            raise ValueError(f"arrays of shapes {shapes} are empty or over {MAX_PATCH_SIZE} wide")
-        if max(finite_peak(array, "a fitted array") for array in arrays) > _MAX_ENTRY:
-            raise ValueError(f"a fitted array has values over {_MAX_ENTRY:g}; rescale it")
-
-    def _fused(self) -> FusedEncoder:
-        """Return the packed encoder, made again whenever anything that it depends on changed."""
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        arrays = self.dictionary_, self.projection_, self.mean_
-        options = repr([getattr(self, name) for name in Recipe._fields])
-        key = kernel_set(), options, self.variance_floor_, [array.tobytes() for array in arrays]
-        known = _packed.get(self)
-        if known is None or known[0] != key:
-            self._check_arrays()
-            known = key, FusedEncoder(self._recipe(), *arrays, self.variance_floor_)
-            _packed[self] = known
-        return known[1]
-
-    def _encode(
-        self, fused: FusedEncoder, stacks: list[Stack], window: int | None = None, hop: int = 1
-    ) -> Floats:
-        check_channels(stacks, len(self.mean_) // math.prod(fused.recipe.patch_shape))
-        return fused.encode(stacks, window, hop, settings.threads(self.n_jobs))

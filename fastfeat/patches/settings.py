@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.random import Generator, RandomState
-from sklearn.utils import check_random_state
 
 from fastfeat.errors import SettingError
 from fastfeat.kernels.threads import thread_count
@@ -75,5 +74,5 @@ def generator(random_state: Any) -> Generator:
     """As in scikit-learn, None draws on NumPy's global state."""
     source = seed(random_state)
     if source is None or isinstance(source, RandomState):
-        source = check_random_state(source).randint(2**31)
+        source = (source or np.random).randint(2**31)
     return np.random.default_rng(source)

@@ -95,7 +95,7 @@ def test_bad_training_clips_are_named_once_and_labels_stay_aligned():
         model = ff.AudioClassifier(settings=TINY, on_error="skip")
         model.fit(["missing.wav", SILENCE, *clips], ["hum", "chirp", *labels])
     assert len(caught) == len(model.skipped_) == 2
-    assert model.class_counts_.tolist() == [4, 4, 4]
+    assert model.trained_.class_counts.tolist() == [4, 4, 4]
     assert model.score(*sounds.clips(3, 1)) == 1
 
 
@@ -141,7 +141,7 @@ def test_one_class_stored_at_8_khz_does_not_attract_other_narrow_clips():
     clips, labels = sounds.clips(6, 0)
     stored = [narrow(c) if label == "hum" else c for c, label in zip(clips, labels, strict=True)]
     model = ff.AudioClassifier(settings=TINY).fit(stored, labels)
-    assert model.pipeline_.listener.band.fmax < 4000
+    assert model.trained_.pipeline.listener.band.fmax < 4000
     clips, labels = sounds.clips(4, 1)
     assert model.score([narrow(clip) for clip in clips], labels) == 1
 

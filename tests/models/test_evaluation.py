@@ -63,7 +63,7 @@ def test_copies_across_a_given_split_get_a_warning(library):
 def test_a_model_is_not_scored_on_its_training_audio(model, library):
     _, paths, labels = library
     clips, new_labels = sounds.clips(2, 5)
-    result = score_model(model, [*paths, *clips], labels + new_labels)
+    result = score_model(model.trained_, [*paths, *clips], labels + new_labels, model.runner())
     assert (result.left_out, result.n_clips, result.accuracy) == (len(paths), 6, 1)
 
 
