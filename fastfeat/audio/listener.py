@@ -111,9 +111,14 @@ class Listener:
     typical_seconds: float  # of a training clip, up to a segment
     views: list[dict[str, Any]]
 
+    @property
+    def segment_length(self) -> int:
+        """In samples."""
+        return round(self.segment_seconds * self.band.rate)
+
     def sounds(self, blocks: Iterable[Samples]) -> Iterator[Sound]:
         """Yield the sound of each segment that has any."""
-        for span in equal_spans(blocks, round(self.segment_seconds * self.band.rate)):
+        for span in equal_spans(blocks, self.segment_length):
             if sound := find_sound(span.samples, self.band.rate):
                 yield sound
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
@@ -32,7 +32,7 @@ def thread_count(n_jobs: int | None = None) -> int:
 
 def map_in_threads(
     function: Callable[[Item], Result], items: Iterable[Item], n_threads: int
-) -> Iterator[Result]:
+) -> Generator[Result]:
     """Yield results in order, running only a few items ahead so that memory stays bounded."""
     if n_threads == 1:
         yield from map(function, items)

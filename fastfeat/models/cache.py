@@ -5,12 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import threading
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,13 +19,7 @@ from fastfeat.audio.reading import Clip, Excerpt
 from fastfeat.errors import ModelFileError
 from fastfeat.storage import State, StrPath, read_model, write_model
 
-
-class Sized(Protocol):
-    @property
-    def nbytes(self) -> int: ...
-
-
-Value = TypeVar("Value", bound=Sized)
+Value = TypeVar("Value")
 
 
 def digest(*parts: Any) -> str:
@@ -76,6 +70,22 @@ class DiskCache:
         return state
 
 
+@dataclass
+class Memo:
+    """What is kept in memory of one clip, and what its task adds. It travels with the clip."""
+
+    known: dict[Hashable, Any] = field(default_factory=dict)
+    has_room: bool = False
+    new: dict[Hashable, Any] = field(default_factory=dict)
+
+    def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """Return the value kept under `key`, or compute it."""
+        value = self.known.get(key) or compute()
+        if self.has_room and key not in self.known:
+            self.new[key] = value
+        return value
+
+
 class MemoryCache:
     """The first values to arrive, up to a budget.
 
@@ -84,23 +94,14 @@ class MemoryCache:
 
     def __init__(self, budget: int = 0) -> None:
         self._room = budget
-        self._values: dict[Hashable, Any] = {}
-        self._lock = threading.Lock()
+        self._values: dict[Hashable, dict[Hashable, Any]] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return MemoryCache, ()  # a cluster's workers get none of it
+    def memo(self, clip: Hashable) -> Memo:
+        """Return what a clip's task may use."""
+        return Memo(self._values.get(clip, {}), self._room > 0)
 
-    def clear(self) -> None:
-        """Free the values, and keep no more."""
-        self._room, self._values = 0, {}
-
-    def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
-        """Return the value kept under `key`, or compute it."""
-        if key in self._values:
-            return self._values[key]
-        value = compute()
-        with self._lock:
-            if value.nbytes <= self._room:
-                self._room -= value.nbytes
-                self._values[key] = value
-        return value
+    def keep(self, clip: Hashable, new: dict[Hashable, Any]) -> None:
+        """Take over what a task has added to its memo."""
+        if new and self._room > 0:
+            self._room -= sum(value.nbytes for value in new.values())
+            self._values[clip] = self._values.get(clip, {}) | new

@@ -86,7 +86,7 @@ class AudioClassifier(ClassifierMixin, AudioEstimator):
         if pipeline is None:
             pipeline, withheld = fit_pipeline(survey, settings, runner, seed)
         by_index = describe(pipeline, survey.corpus.clips, runner)
-        runner.memory.clear()
+        runner.release()
         corpus, described = survey.corpus.take(list(by_index)), list(by_index.values())
         self.trained_ = TrainedModel(
             preset,

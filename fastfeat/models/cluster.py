@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -28,7 +28,7 @@ class _Parcel(WorkerPlugin):
 
 def map_on_cluster(
     function: Callable[[Item], Result], items: Iterable[Item], client: Any
-) -> Iterator[Result]:
+) -> Generator[Result]:
     """Yield results in order. Dask runs again whatever a lost worker had."""
     name = f"fastfeat-{uuid.uuid4().hex}"
     client.register_plugin(_Parcel(function), name=name)

@@ -18,16 +18,15 @@ from fastfeat.audio.listener import MIN_SECONDS, Effort, Heard, Listener, Record
 from fastfeat.audio.reading import MAX_RATE, MIN_RATE, Clip
 from fastfeat.audio.segments import QUIETEST, Sound, Span, equal_spans, is_faint, sliding_spans
 from fastfeat.kernels.threads import map_in_threads
-from fastfeat.models.cache import MemoryCache, digest
+from fastfeat.models.cache import Memo, digest
 from fastfeat.models.patch_features import PatchFeatures
-from fastfeat.models.runner import clip_identity
 from fastfeat.models.scorers import Matrix
 from fastfeat.models.settings import MAX_SEGMENT_SECONDS, Settings, checked, storable
 from fastfeat.storage import State
 
 RowValues = Callable[[Matrix], NDArray[Any]]
 
-_BATCH_SAMPLES = 700_000
+_BATCH_SAMPLES = 700_000  # in one call, so that less of the time is spent holding the GIL
 
 
 class _Stretch(NamedTuple):
@@ -52,12 +51,10 @@ def features_class(settings: Settings) -> Any:
     return import_module("fastfeat.models.network_features").NetworkFeatures
 
 
-def hear(
-    listener: Listener, settings: Settings, memory: MemoryCache, clip: Clip, effort: Effort
-) -> Heard:
+def hear(listener: Listener, settings: Settings, clip: Clip, effort: Effort, memo: Memo) -> Heard:
     """Return a training clip's spectrograms, from memory if an earlier pass left them there."""
-    key = (listener.band, listener.segment_seconds, clip_identity(clip))
-    return memory.get(key, partial(listener.hear, clip, effort, settings))
+    key = (listener.band, listener.segment_seconds)
+    return memo.get(key, partial(listener.hear, clip, effort, settings))
 
 
 @dataclass(frozen=True)
@@ -68,9 +65,9 @@ class Pipeline:
     listener: Listener
     features: Features
 
-    def describe(self, memory: MemoryCache, clip: Clip, effort: Effort) -> State:
+    def describe(self, clip: Clip, effort: Effort, memo: Memo) -> State:
         """Return a clip's weighted rows for training; the first `n_original` are not augmented."""
-        heard = hear(self.listener, self.settings, memory, clip, effort)
+        heard = hear(self.listener, self.settings, clip, effort, memo)
         parts = self._rows(heard.spectrograms)
         counts = [len(part) for part in parts]
         return {
@@ -152,10 +149,7 @@ class Pipeline:
         return np.sum([sums[level] for level in levels], 0) / sum(map(lengths.__getitem__, levels))
 
     def _batches(self, sounds: Iterable[Sound]) -> Iterator[list[Sound]]:
-        # One call for several segments spends less of the time holding the GIL.
-        size = max(
-            1, round(_BATCH_SAMPLES / self.listener.band.rate / self.listener.segment_seconds)
-        )
+        size = max(1, round(_BATCH_SAMPLES / self.listener.segment_length))
         remaining = iter(sounds)
         return iter(lambda: list(islice(remaining, size)), [])
 

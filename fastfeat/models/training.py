@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 
@@ -11,7 +11,7 @@ import numpy as np
 from fastfeat.audio.listener import Effort, Heard, Listener
 from fastfeat.audio.reading import Clip
 from fastfeat.kernels.blas import blas_threads
-from fastfeat.models.cache import MemoryCache, content_key
+from fastfeat.models.cache import Memo, content_key
 from fastfeat.models.corpus import Corpus
 from fastfeat.models.folds import calibration_splits
 from fastfeat.models.patch_features import PatchFeatures
@@ -41,8 +41,8 @@ def fit_pipeline(
 
 def describe(pipeline: Pipeline, clips: list[Clip], runner: Runner) -> dict[int, State]:
     """Return `Pipeline.describe` of each usable clip, by its index, within a budget of memory."""
-    task = partial(pipeline.describe, runner.memory)
-    results = runner.each("Encoding", task, clips, partial(pipeline.key, "describe"))
+    key = partial(pipeline.key, "describe")
+    results = runner.each("Encoding", pipeline.describe, clips, key, remembers=True)
     n_rows = max(1, _ROWS_BYTES // (4 * pipeline.n_features * len(clips)))
     return {index: _thinned(clip, n_rows) for index, clip in results}
 
@@ -57,9 +57,16 @@ def _thinned(clip: State, n_rows: int) -> State:
 
 
 def _hear_task(
-    listener: Listener, settings: Settings, memory: MemoryCache, clip: Clip, effort: Effort
+    listener: Listener, settings: Settings, clip: Clip, effort: Effort, memo: Memo
 ) -> State:
-    return vars(hear(listener, settings, memory, clip, effort))
+    return vars(hear(listener, settings, clip, effort, memo))
+
+
+def _listen(
+    title: str, listener: Listener, settings: Settings, clips: list[Clip], runner: Runner
+) -> Iterator[tuple[int, Heard]]:
+    task = partial(_hear_task, listener, settings)
+    return ((i, Heard(**state)) for i, state in runner.each(title, task, clips, remembers=True))
 
 
 def _learn_patches(
@@ -67,8 +74,7 @@ def _learn_patches(
 ) -> tuple[Features, list[str]]:
     chosen = corpus.balanced_order(np.random.default_rng(seed))[:CLIPS_TO_SAMPLE]
     clips = [corpus.clips[index] for index in chosen]
-    task = partial(_hear_task, listener, settings, runner.memory)
-    heard = (Heard(**state) for _, state in runner.each("Sampling patches", task, clips))
+    heard = (clip for _, clip in _listen("Sampling patches", listener, settings, clips, runner))
     with blas_threads(1):
         return PatchFeatures.fit(heard, len(clips), settings, listener.band, runner, seed), []
 
@@ -79,8 +85,7 @@ def _learn_networks(
     from fastfeat.models.network_features import NetworkFeatures, class_subsets  # loads Numba
 
     subsets = class_subsets(corpus.classes, settings["subsets"])
-    task = partial(_hear_task, listener, settings, runner.memory)
-    heard = {i: Heard(**state) for i, state in runner.each("Listening", task, corpus.clips)}
+    heard = dict(_listen("Listening", listener, settings, corpus.clips, runner))
     corpus, clips = corpus.take(list(heard)), list(heard.values())
     fingerprints = [clip.fingerprint for clip in clips]
     kept, held = np.arange(len(corpus)), np.arange(0)
