@@ -75,11 +75,21 @@ class PatchFeatures:
         encoder = self.encoders[view]
         samples = [_padded(spectrogram, encoder) for spectrogram in spectrograms]
         if self.settings["window_seconds"] is None:
-            return list(encoder.transform(samples)[:, None])
+            return list(self._blended(encoder.transform(samples), encoder)[:, None])
         rate = frame_rate(self.settings["views"][view], self.band) / steps(encoder.stride)[1]
         window = max(encoder.grid[1], round(self.settings["window_seconds"] * rate))
         hop = max(1, round(window * (1 - self.settings["window_overlap"])))
-        return [encoder.transform_windows(sample, window, hop) for sample in samples]
+        return [self._blended(encoder.transform_windows(x, window, hop), encoder) for x in samples]
+
+    def _blended(self, rows: Matrix, encoder: PlainEncoder) -> Matrix:
+        # No information is lost, but a penalised classifier now prefers what an atom says in
+        # every band to what it says in one.
+        if share := self.settings["cell_blend"]:
+            cells = rows.reshape(-1, encoder.grid[0], encoder.grid[1] * len(encoder.dictionary_))
+            common = cells.sum(axis=1, keepdims=True) * (share / encoder.grid[0])
+            cells *= 1 - share
+            cells += common
+        return rows
 
     def parts(self) -> list[PlainEncoder]:
         """Return the fitted estimators within."""

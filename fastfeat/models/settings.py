@@ -38,7 +38,7 @@ _GENERAL: Settings = {
     "vote": False,
 }
 _FEATURES: dict[str, Settings] = {
-    "patches": {"window_seconds": None},
+    "patches": {"window_seconds": None, "cell_blend": 0.0},
     "networks": {"subsets": None, "withheld": 0.1},
 }
 _ESTIMATORS = {  # by name, so that only the one in use is imported
@@ -116,6 +116,7 @@ _RULES: dict[str, Rule] = {
     "noise_db": _optional(_list_of(_number(0, 100), 2, 2)),
     "window_seconds": _optional(_number(0.01, MAX_SEGMENT_SECONDS)),
     "window_overlap": _number(0, 0.95),
+    "cell_blend": _number(0, 0.95),
     "features": _one_of(_FEATURES),
     "subsets": (_is_subsets, "a number of classes, lists of two or more labels, or None"),
     "withheld": _number(0, 0.5),
