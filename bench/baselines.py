@@ -22,7 +22,7 @@ from sklearn.svm import SVC
 from fastfeat.models.folds import grouped_folds
 
 RATE = 22_050
-_SCATTERED_SAMPLES = 2**17
+_SCATTERED_SAMPLES = 5 * RATE  # with its padding, just within a power of two
 
 
 def mfcc_statistics(path: str) -> np.ndarray:
@@ -40,7 +40,7 @@ def _scattering() -> Any:
     # The package's top level imports a function that SciPy has dropped.
     from kymatio.scattering1d.frontend.torch_frontend import ScatteringTorch1D
 
-    return ScatteringTorch1D(J=12, shape=_SCATTERED_SAMPLES, Q=(8, 1))
+    return ScatteringTorch1D(J=11, shape=_SCATTERED_SAMPLES, Q=(8, 1))
 
 
 def scattering_statistics(path: str) -> np.ndarray:
@@ -48,9 +48,9 @@ def scattering_statistics(path: str) -> np.ndarray:
     import torch
 
     samples = librosa.load(path)[0]
-    count = max(1, len(samples) // _SCATTERED_SAMPLES)
+    count = max(1, round(len(samples) / _SCATTERED_SAMPLES))
     parts = np.resize(samples / samples.std(), (count, _SCATTERED_SAMPLES))
-    coefficients = np.hstack([_scattering()(torch.from_numpy(part)).numpy() for part in parts])
+    coefficients = np.hstack(_scattering()(torch.from_numpy(parts)).numpy())
     logged = np.log(np.abs(coefficients[1:]) + 1e-5)
     return np.concatenate([logged.mean(1), logged.std(1)])
 

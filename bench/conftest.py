@@ -27,7 +27,7 @@ def race(benchmark):
         benchmark.extra_info["contender"] = contender
         time.sleep(0.2)  # the last contender's threads may still be spinning
         first = timeit.timeit(function, number=1)
-        rounds = max(math.ceil(0.7 / first), min(5, int(4 / first)))
+        rounds = max(math.ceil(2 / first), min(5, int(4 / first)))
         return benchmark.pedantic(function, rounds=min(rounds, 1000))
 
     return run

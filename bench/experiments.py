@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -13,12 +12,11 @@ import click
 import numpy as np
 from matplotlib.figure import Figure
 
+from bench.pages import RESULTS, ROOT, markdown, replace_block
 from fastfeat.audio.datasets import read_dataset
 from fastfeat.cli import plots
 from fastfeat.cli.options import together
 from fastfeat.models.cache import digest
-
-ROOT = Path(__file__).parent.parent
 
 options = together(
     click.argument("data", type=click.Path(exists=True)),
@@ -34,7 +32,7 @@ class Experiment:
     def __init__(self, name: str, data: str, out: Path, publish: bool) -> None:
         self.data = read_dataset(data)
         self.publish = publish
-        self.out = ROOT / "bench" / "results" if publish else out
+        self.out = RESULTS if publish else out
         self.out.mkdir(parents=True, exist_ok=True)
         names = [Path(str(clip)).name for clip in self.data.clips]
         self._data_key = digest(names, self.data.labels)[:8]
@@ -63,18 +61,13 @@ class Experiment:
 
     def table(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         """Print and save a Markdown table; in docs/ it goes between the comments of its name."""
-        lines = [header, ["---"] * len(header), *rows]
-        text = "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+        text = markdown(header, rows)
         self._tables.append(f"## {name}\n\n{text}\n")
         print(self._tables[-1], flush=True)
-        if not self.publish:
+        if self.publish:
+            replace_block(name, text)
+        else:
             self._page.write_text("\n".join(self._tables))
-            return
-        block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.DOTALL)
-        for page in (ROOT / "docs").glob("*.md"):
-            page.write_text(
-                block.sub(lambda found: f"{found[1]}{text}\n{found[2]}", page.read_text())
-            )
 
     def figure(self, name: str, figure: Figure) -> None:
         """Save a plot."""

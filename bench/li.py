@@ -14,8 +14,9 @@ import fastfeat as ff
 from bench.experiments import Experiment, options, percent
 from fastfeat.audio.augmentation import AUGMENTATION_SETTINGS
 from fastfeat.models.cache import digest
-from fastfeat.models.calibration import fit_uncalibrated
-from fastfeat.models.folds import Indices, grouped_folds
+from fastfeat.models.calibration import head_fitter
+from fastfeat.models.corpus import Indices
+from fastfeat.models.folds import grouped_folds
 from fastfeat.models.head import Head
 from fastfeat.models.settings import resolve
 from fastfeat.models.training import describe
@@ -102,7 +103,7 @@ class Songs:
         described = [self.described(model, side) for side in sides]
         everyone, codes = described[0] + described[1], self.codes[np.concatenate(sides)]
         settings = model.trained_.pipeline.settings
-        (saw_all,) = fit_uncalibrated(everyone, codes, settings, [1], seed, model.runner())
+        (saw_all,) = head_fitter(everyone, codes, settings, seed, 1)(np.arange(len(codes)), [1])
         return [
             [x for part in zip(described, sides, strict=True) for x in self.accuracy(head, *part)]
             for head in (saw_all, model.trained_.head)

@@ -109,8 +109,6 @@ def test_fastfeat(race, workload, precision):
 def test_peer(race, fastest, workload, name):
     if "bfloat16" in name and not _has_bfloat16():
         pytest.skip("this CPU has no bfloat16")
-    if name == "torch.compile float32" and _has_bfloat16() and workload not in ("paper", "8x8"):
-        pytest.skip("slow to compile, and bfloat16 stands for PyTorch")
     samples, encoder, expected = prepared(workload)
     python_threads, ways = PEERS[name]
 

@@ -16,7 +16,7 @@ from fastfeat.audio.front_end import frame_rate, front_end_defaults
 from fastfeat.audio.listener import Heard, Listener
 from fastfeat.kernels.threads import map_in_threads
 from fastfeat.models.cache import digest
-from fastfeat.models.calibration import fit_uncalibrated
+from fastfeat.models.calibration import head_fitter
 from fastfeat.models.corpus import Corpus
 from fastfeat.models.folds import grouped_folds, linked_groups
 from fastfeat.models.patch_features import PatchFeatures
@@ -122,11 +122,9 @@ class Trials:
         groups = linked_groups([clip.fingerprint for clip in heard.values()], *relations)
         clips = [{"rows": r, "weights": np.ones(len(r)), "n_original": len(r)} for r in rows]
         predicted, accuracies = np.empty_like(corpus.labels), []
+        fit = head_fitter(clips, corpus.labels, settings, seed, self.runner.n_threads)
         for kept, held in grouped_folds(corpus.labels, groups, self.n_folds, seed):
-            training = [clips[index] for index in kept]
-            (head,) = fit_uncalibrated(
-                training, corpus.labels[kept], settings, [1], seed, self.runner
-            )
+            (head,) = fit(kept, [1])
             predicted[held] = head.clip_scores([clips[index] for index in held]).argmax(axis=1)
             accuracies.append(round(np.mean(predicted[held] == corpus.labels[held]), 4))
         return {

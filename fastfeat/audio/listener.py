@@ -65,7 +65,7 @@ class Recording:
         count = 0
         for block in blocks:
             self.effort.check()
-            self._hash.update(block.tobytes())
+            self._hash.update(np.ascontiguousarray(block).data)
             count += len(block)
             yield block
         self.seconds = count / self.own_rate

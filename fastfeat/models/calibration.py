@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,11 +10,12 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from fastfeat.kernels.blas import blas_threads
-from fastfeat.models.corpus import Corpus, balancing_weights
-from fastfeat.models.folds import Indices, calibration_splits
+from fastfeat.models.corpus import Corpus, Indices, balancing_weights
+from fastfeat.models.folds import calibration_splits
 from fastfeat.models.head import Head, Scores
-from fastfeat.models.learners import alphas_to_try, fit_scorers
+from fastfeat.models.learners import Weights, alphas_to_try, fit_estimator, ridge_fitter
 from fastfeat.models.runner import Runner
+from fastfeat.models.scorers import Matrix
 from fastfeat.models.settings import Settings
 from fastfeat.storage import State
 
@@ -36,11 +37,6 @@ def fit_head(
     `withheld` has the fingerprints of the clips that supervised features never saw. Only those
     can show how sure the head may be; if it is empty, any clip can.
     """
-
-    def fit(indices: Indices, alphas: Sequence[float]) -> list[Head]:
-        clips = [described[index] for index in indices]
-        return fit_uncalibrated(clips, corpus.labels[indices], settings, alphas, seed, runner)
-
     fingerprints = [clip["fingerprint"] for clip in described]
     if withheld:
         unseen = np.isin(fingerprints, list(withheld))
@@ -56,37 +52,48 @@ def fit_head(
     if not splits:  # one clip a class: nothing to tune on, and the targets keep it modest
         splits, alphas = [(everything, everything)], alphas[-1:]
 
-    scores = []
-    for done, (kept, held) in enumerate(splits):
-        runner.progress("Fitting the classifier", done, len(splits) + 1)
-        clips = [described[index] for index in held.tolist()]
-        scores.append([head.clip_scores(clips) for head in fit(kept, alphas)])
-    truth = corpus.labels[np.concatenate([held for _, held in splits])]
-    fits = [fit_sharpness(candidate, truth) for candidate in np.concatenate(scores, axis=1)]
-    best = int(np.argmin([loss for _, loss in fits]))
-    (head,) = fit(everything, [alphas[best]])
+    runner.progress("Fitting the classifier", 0, len(splits) + 1)
+    with blas_threads(runner.n_threads):
+        fit = head_fitter(described, corpus.labels, settings, seed, runner.n_threads)
+        scores = []
+        for done, (kept, held) in enumerate(splits, 1):
+            clips = [described[index] for index in held.tolist()]
+            scores.append([head.clip_scores(clips) for head in fit(kept, alphas)])
+            runner.progress("Fitting the classifier", done, len(splits) + 1)
+        truth = corpus.labels[np.concatenate([held for _, held in splits])]
+        fits = [fit_sharpness(candidate, truth) for candidate in np.concatenate(scores, axis=1)]
+        best = int(np.argmin([loss for _, loss in fits]))
+        (head,) = fit(everything, [alphas[best]])
     runner.progress("Fitting the classifier", len(splits) + 1, len(splits) + 1)
     return replace(head, sharpness=fits[best][0])
 
 
-def fit_uncalibrated(
-    described: Sequence[State],
-    labels: Indices,
-    settings: Settings,
-    alphas: Sequence[float],
-    seed: int,
-    runner: Runner,
-) -> list[Head]:
-    """Return a head for each alpha, with equal weight for classes and for a class's clips."""
-    counts = [len(clip["weights"]) for clip in described]
-    shares = np.concatenate([clip["weights"] / clip["weights"].sum() for clip in described])
-    weights = shares * np.repeat(balancing_weights(labels), counts)
-    rows = np.concatenate([clip["rows"] for clip in described])
-    with blas_threads(runner.n_threads):
-        scorers = fit_scorers(
-            rows, np.repeat(labels, counts), weights, settings, alphas, seed, runner.n_threads
-        )
-    return [Head(scorer, settings["vote"]) for scorer in scorers]
+def head_fitter(
+    described: Sequence[State], labels: Indices, settings: Settings, seed: int, n_threads: int
+) -> Callable[[Indices, Sequence[float]], list[Head]]:
+    """Return a function that fits some of the clips, and gives an uncalibrated head for each alpha.
+
+    Classes have equal weight, and so have a class's clips.
+    """
+
+    def weighted(indices: Indices) -> tuple[Matrix, Indices, Weights]:
+        clips = [described[index] for index in indices.tolist()]
+        counts = [len(clip["weights"]) for clip in clips]
+        shares = np.concatenate([clip["weights"] / clip["weights"].sum() for clip in clips])
+        weights = shares * np.repeat(balancing_weights(labels[indices]), counts)
+        rows = np.concatenate([clip["rows"] for clip in clips])
+        return rows, np.repeat(labels[indices], counts), weights
+
+    vote, everything = settings["vote"], np.arange(len(labels))
+    if settings["classifier"] != "ridge":
+        return lambda indices, _: [
+            Head(fit_estimator(*weighted(indices), settings, seed, n_threads), vote)
+        ]
+    fit = ridge_fitter(*weighted(everything))
+    owners = np.repeat(everything, [len(clip["weights"]) for clip in described])
+    return lambda indices, alphas: [
+        Head(one, vote) for one in fit(np.isin(owners, indices), alphas)
+    ]
 
 
 def fit_sharpness(scores: Scores, labels: Indices) -> tuple[float, float]:

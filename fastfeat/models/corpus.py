@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from fastfeat.audio.datasets import Dataset
 from fastfeat.audio.reading import Clip, Excerpt
 from fastfeat.errors import DataError
-from fastfeat.models.folds import Indices
+
+Indices = NDArray[np.intp]
 
 MAX_CLASSES = 5000
 

@@ -10,16 +10,14 @@ from functools import partial
 
 import numpy as np
 
-from fastfeat.audio.listener import Effort, Recording
 from fastfeat.audio.reading import Clip
 from fastfeat.errors import AudioWarning, DataError
 from fastfeat.models.base import as_seed
 from fastfeat.models.cache import MemoryCache
 from fastfeat.models.calibration import fit_head
 from fastfeat.models.classifier import AudioClassifier
-from fastfeat.models.corpus import Corpus
+from fastfeat.models.corpus import Corpus, Indices
 from fastfeat.models.folds import (
-    Indices,
     Split,
     grouped_folds,
     groups_per_class,
@@ -30,7 +28,7 @@ from fastfeat.models.head import Head, Scores
 from fastfeat.models.pipeline import Pipeline
 from fastfeat.models.results import Evaluation, Fold
 from fastfeat.models.runner import Runner
-from fastfeat.models.survey import Survey
+from fastfeat.models.survey import Survey, identify
 from fastfeat.models.trained import TrainedModel
 from fastfeat.models.training import describe, fit_pipeline
 from fastfeat.storage import State
@@ -53,7 +51,7 @@ class _Trial:
             found = describe(self.shared, survey.corpus.clips, runner)
         else:
             found = dict(
-                runner.each("Listening", _identify, survey.corpus.clips, lambda: "identify")
+                runner.each("Listening", identify, survey.corpus.clips, lambda: "identify")
             )
         self.survey = survey.take(np.array(list(found), np.intp))
         self.described = list(found.values())
@@ -182,12 +180,6 @@ def score_model(
         seconds=time.perf_counter() - started,
         left_out=len(results) - len(unseen),
     )
-
-
-def _identify(clip: Clip, effort: Effort) -> State:
-    recording = Recording(clip, effort)
-    recording.check_sound()
-    return {"fingerprint": recording.fingerprint}
 
 
 def _all_of(results: dict[int, State], count: int) -> list[State]:

@@ -7,13 +7,12 @@ import warnings
 from collections.abc import Hashable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 from sklearn.model_selection import StratifiedGroupKFold
 
 from fastfeat.audio.reading import Clip, Excerpt
+from fastfeat.models.corpus import Indices
 
-Indices = NDArray[np.intp]
 Split = tuple[Indices, Indices]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.validation import has_fit_parameter
 
 from fastfeat.errors import SettingError
-from fastfeat.models.folds import Indices
-from fastfeat.models.ridge import ridge_path
+from fastfeat.models.corpus import Indices
+from fastfeat.models.ridge import Ridge
 from fastfeat.models.scorers import Foreign, Linear, Matrix, Scorer, Tree, one_column_per_class
 from fastfeat.models.settings import CLASSIFIERS, Settings
 from fastfeat.models.svm import LinearSVM
@@ -29,26 +29,28 @@ def alphas_to_try(settings: Settings) -> Sequence[float]:
     return ALPHAS if settings.get("alpha", 1.0) is None else [settings.get("alpha", 1.0)]
 
 
-def fit_scorers(
-    rows: Matrix,
-    labels: Indices,
-    weights: Weights,
-    settings: Settings,
-    alphas: Sequence[float],
-    seed: int,
-    n_threads: int,
-) -> list[Scorer]:
-    """Return a scorer for each alpha. `rows` is overwritten; a clip's weights sum to about 1."""
+def ridge_fitter(
+    rows: Matrix, labels: Indices, weights: Weights
+) -> Callable[[NDArray[np.bool_], Sequence[float]], list[Scorer]]:
+    """Return a function that fits the rows in a mask, and gives a scorer for each alpha.
+
+    `rows` is overwritten; a clip's weights sum to about 1.
+    """
+    mean, scale = _standardise(rows, weights)
+    ridge = Ridge(rows, np.eye(labels.max() + 1, dtype=np.float32)[labels], weights)
+    return lambda used, alphas: [
+        _linear(*solution, mean, scale)
+        for solution in ridge.solve(used, [alpha * rows.shape[1] for alpha in alphas])
+    ]
+
+
+def fit_estimator(
+    rows: Matrix, labels: Indices, weights: Weights, settings: Settings, seed: int, n_threads: int
+) -> Scorer:
+    """Fit any other classifier than ridge. `rows` is overwritten."""
     classifier = settings["classifier"]
     if isinstance(classifier, dict):
         raise SettingError(f"to train again, pass the classifier itself: {classifier['repr']}")
-    if classifier == "ridge":
-        mean, scale = _standardise(rows, weights)
-        targets = np.eye(labels.max() + 1, dtype=np.float32)[labels]
-        penalties = [alpha * rows.shape[1] for alpha in alphas]
-        path = ridge_path(rows, targets, weights, penalties)
-        return [_linear(coef, np.zeros(coef.shape[1]), mean, scale) for coef in path]
-
     if isinstance(classifier, str):
         options = {name: settings[name] for name in CLASSIFIERS[classifier]}
         estimator: Any = (
@@ -61,14 +63,14 @@ def fit_scorers(
     is_weighted = has_fit_parameter(estimator, "sample_weight")
     weighting = {"sample_weight": weights / weights.mean()} if is_weighted else {}
     if isinstance(estimator, DecisionTreeClassifier):
-        return [_tree(estimator.fit(rows, labels, **weighting).tree_)]
+        return _tree(estimator.fit(rows, labels, **weighting).tree_)
     mean, scale = _standardise(rows, weights)
     estimator.fit(rows, labels, **weighting)
     if _is_linear(estimator, rows[:64]):
         coef = one_column_per_class(estimator.coef_.T)
         intercept = one_column_per_class(np.reshape(estimator.intercept_, (1, -1)))[0]
-        return [_linear(coef, np.resize(intercept, coef.shape[1]), mean, scale)]
-    return [Foreign(estimator, mean, scale)]
+        return _linear(coef, np.resize(intercept, coef.shape[1]), mean, scale)
+    return Foreign(estimator, mean, scale)
 
 
 def _standardise(rows: Matrix, weights: Weights) -> tuple[Matrix, Matrix]:

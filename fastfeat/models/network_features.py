@@ -18,8 +18,7 @@ from fastfeat.cnn.estimator import PatternCNN
 from fastfeat.errors import SettingError
 from fastfeat.kernels.blas import blas_threads
 from fastfeat.kernels.threads import map_in_threads
-from fastfeat.models.corpus import balancing_weights
-from fastfeat.models.folds import Indices
+from fastfeat.models.corpus import Indices, balancing_weights
 from fastfeat.models.runner import Runner
 from fastfeat.models.scorers import Matrix
 from fastfeat.models.settings import Settings, estimator_for

@@ -51,10 +51,10 @@ def features_class(settings: Settings) -> Any:
     return import_module("fastfeat.models.network_features").NetworkFeatures
 
 
-def hear(listener: Listener, settings: Settings, clip: Clip, effort: Effort, memo: Memo) -> Heard:
-    """Return a training clip's spectrograms, from memory if an earlier pass left them there."""
+def hear(listener: Listener, settings: Settings, clip: Clip, effort: Effort, memo: Memo) -> State:
+    """Return the fields of a training clip's `Heard`, from memory if they are there."""
     key = (listener.band, listener.segment_seconds)
-    return memo.get(key, partial(listener.hear, clip, effort, settings))
+    return vars(memo.get(key, partial(listener.hear, clip, effort, settings)))
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Pipeline:
 
     def describe(self, clip: Clip, effort: Effort, memo: Memo) -> State:
         """Return a clip's weighted rows for training; the first `n_original` are not augmented."""
-        heard = hear(self.listener, self.settings, clip, effort, memo)
+        heard = Heard(**hear(self.listener, self.settings, clip, effort, memo))
         parts = self._rows(heard.spectrograms)
         counts = [len(part) for part in parts]
         return {

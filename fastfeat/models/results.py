@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fastfeat.audio.reading import Clip, Excerpt, clip_name
 from fastfeat.errors import AudioError
-from fastfeat.models.folds import Indices
+from fastfeat.models.corpus import Indices
 from fastfeat.models.head import Head, Scores
 from fastfeat.models.pipeline import Pipeline
 from fastfeat.models.settings import storable

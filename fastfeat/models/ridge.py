@@ -1,35 +1,75 @@
-"""Ridge regression for several penalties at the price of one Gram matrix."""
+"""Ridge regression for several penalties and subsets of rows, at the price of one Gram matrix."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
-from scipy.linalg.blas import ssyrk
+from scipy.linalg.blas import ssymv, ssyr, ssyr2, ssyrk
 
 from fastfeat.errors import SettingError
-
-Matrix = NDArray[np.float32]
+from fastfeat.models.scorers import Matrix
 
 _CHUNK = 1024  # terms of the Gram matrix's sum between chances to notice Ctrl-C
 
 
-def ridge_path(
-    features: Matrix, targets: Matrix, weights: NDArray[np.float64], penalties: Sequence[float]
-) -> list[Matrix]:
-    """Return (features, targets) coefficients for each penalty. `features` is overwritten.
+class Ridge:
+    """A weighted problem with an intercept. `features` is taken over, and overwritten.
 
-    The features must have a weighted mean of zero. The Gram matrix is taken over the shorter
-    side, so its size is bounded by the number of features however many rows there are.
+    The Gram matrix is taken over the shorter side, so its size is bounded by the number of
+    features however many rows there are.
     """
-    roots = np.sqrt(weights).astype(np.float32)[:, None]
-    features *= roots
-    targets = targets * roots
-    is_wide = features.shape[0] < features.shape[1]
-    gram = _upper_gram(features, is_wide)
-    right = targets if is_wide else features.T @ targets
+
+    def __init__(self, features: Matrix, targets: Matrix, weights: NDArray[np.float64]) -> None:
+        self._roots = np.sqrt(weights).astype(np.float32)
+        self._features = np.multiply(features, self._roots[:, None], out=features)
+        self._targets = targets * self._roots[:, None]
+        self._of_rows: Matrix | None = None
+        if len(features) < features.shape[1]:
+            parts = np.array_split(features, range(_CHUNK, features.shape[1], _CHUNK), axis=1)
+            self._of_rows = _upper_gram((np.ascontiguousarray(x).T for x in parts), len(features))
+
+    def solve(
+        self, used: NDArray[np.bool_], penalties: Sequence[float]
+    ) -> list[tuple[Matrix, Matrix]]:
+        """Return (features, targets) coefficients and intercepts for each penalty, on some rows."""
+        # Removing the weighted mean is projecting out `unit`, the direction of the intercept.
+        length = np.linalg.norm(self._roots[used])
+        unit, features = self._roots * used / length, self._features
+        feature_sums, target_sums = unit @ features, unit @ self._targets
+        targets = self._targets * used[:, None] - np.outer(unit, target_sums)
+        rows = np.flatnonzero(used)
+        if self._of_rows is None:
+            parts = np.array_split(rows, range(_CHUNK, len(rows), _CHUNK))
+            gram = _upper_gram((features[part] for part in parts), features.shape[1])
+            gram = ssyr(-1, feature_sums, a=gram, overwrite_a=True)
+            joined = _solutions(gram, features.T @ targets, penalties)
+        else:
+            gram, unit = self._of_rows.T[np.ix_(rows, rows)].T, unit[rows]
+            pull = ssymv(1, gram, unit)
+            gram = ssyr2(-1, unit, pull - unit @ pull / 2 * unit, a=gram, overwrite_a=True)
+            # The intercept's direction is left with the penalty alone, which rounding could undo.
+            gram = ssyr(gram.diagonal().mean(), unit, a=gram, overwrite_a=True)
+            duals = np.zeros((len(used), targets.shape[1] * len(penalties)), np.float32)
+            duals[rows] = _solutions(gram, targets[rows], penalties)
+            joined = features.T @ duals
+        return [
+            (coef, (target_sums - feature_sums @ coef) / length)
+            for coef in np.hsplit(joined, len(penalties))
+        ]
+
+
+def _upper_gram(parts: Iterable[Matrix], size: int) -> Matrix:
+    gram = np.zeros((size, size), np.float32, order="F")
+    for part in parts:
+        trans = part.flags.f_contiguous  # so that BLAS needs no transposed copy
+        gram = ssyrk(1, part if trans else part.T, beta=1, c=gram, trans=trans, overwrite_c=True)
+    return gram
+
+
+def _solutions(gram: Matrix, right: Matrix, penalties: Sequence[float]) -> Matrix:
     system = np.empty_like(gram) if len(penalties) > 1 else gram
     solutions = []
     for penalty in penalties:
@@ -40,13 +80,4 @@ def ridge_path(
         except LinAlgError as error:
             raise SettingError("alpha is too small for these features; raise it") from error
         solutions.append(cho_solve(factor, right, check_finite=False))
-    joined = np.hstack(solutions)
-    return np.hsplit(features.T @ joined if is_wide else joined, len(penalties))
-
-
-def _upper_gram(features: Matrix, is_wide: bool) -> Matrix:
-    gram = np.zeros((min(features.shape),) * 2, np.float32, order="F")
-    for start in range(0, max(features.shape), _CHUNK):
-        part = features[:, start : start + _CHUNK] if is_wide else features[start : start + _CHUNK]
-        gram = ssyrk(1, part.T, beta=1, c=gram, trans=is_wide, overwrite_c=True)
-    return gram
+    return np.hstack(solutions)

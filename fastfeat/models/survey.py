@@ -16,11 +16,10 @@ from fastfeat.audio.band import (
     needed_rate,
     shared_rate,
 )
-from fastfeat.audio.listener import MIN_SECONDS, Effort, Listener
+from fastfeat.audio.listener import MIN_SECONDS, Effort, Listener, Recording
 from fastfeat.audio.reading import Clip, open_audio
 from fastfeat.errors import SettingError
-from fastfeat.models.corpus import Corpus
-from fastfeat.models.folds import Indices
+from fastfeat.models.corpus import Corpus, Indices
 from fastfeat.models.runner import Runner
 from fastfeat.models.settings import Settings
 from fastfeat.storage import State
@@ -73,6 +72,13 @@ class Survey:
         if fmax > rate / 2:
             raise SettingError(f"fmax={fmax} is above half of {rate} Hz; set sample_rate too")
         return Band(rate, float(fmax))
+
+
+def identify(clip: Clip, effort: Effort) -> State:
+    """Return a clip's fingerprint, or raise if it is silent."""
+    recording = Recording(clip, effort)
+    recording.check_sound()
+    return {"fingerprint": recording.fingerprint}
 
 
 def _header(clip: Clip, effort: Effort) -> State:

@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from fastfeat.audio.listener import Effort, Heard, Listener
+from fastfeat.audio.listener import Heard, Listener
 from fastfeat.audio.reading import Clip
 from fastfeat.kernels.blas import blas_threads
-from fastfeat.models.cache import Memo, content_key
+from fastfeat.models.cache import content_key
 from fastfeat.models.corpus import Corpus
 from fastfeat.models.folds import calibration_splits
 from fastfeat.models.patch_features import PatchFeatures
@@ -56,16 +56,10 @@ def _thinned(clip: State, n_rows: int) -> State:
     return {**clip, "rows": rows, "weights": weights, "n_original": n_original, "is_whole": False}
 
 
-def _hear_task(
-    listener: Listener, settings: Settings, clip: Clip, effort: Effort, memo: Memo
-) -> State:
-    return vars(hear(listener, settings, clip, effort, memo))
-
-
 def _listen(
     title: str, listener: Listener, settings: Settings, clips: list[Clip], runner: Runner
 ) -> Iterator[tuple[int, Heard]]:
-    task = partial(_hear_task, listener, settings)
+    task = partial(hear, listener, settings)
     return ((i, Heard(**state)) for i, state in runner.each(title, task, clips, remembers=True))
 
 

@@ -1,0 +1,24 @@
+"""Tables in the docs. Each stands between the comments <!-- NAME --> and <!-- /NAME -->."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parent.parent
+RESULTS = ROOT / "bench" / "results"
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """Return a table."""
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def replace_block(name: str, text: str) -> None:
+    """Put the text in the place of that name."""
+    block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.DOTALL)
+    for page in (ROOT / "docs").glob("*.md"):
+        page.write_text(block.sub(lambda found: f"{found[1]}{text}\n{found[2]}", page.read_text()))
