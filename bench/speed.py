@@ -80,7 +80,10 @@ def _encoder_limits(workloads: dict[str, Times]) -> str:
             ]
             for p in ("int8", "float32")
         ),
-        [f"Time for ten times the length ({long_name.rpartition(', ')[2]})", f"{long / short:.2f}"],
+        [
+            f"Time for ten times the length ({long_name.rpartition(', ')[2]})",
+            f"{10 * long / short:.2f}",
+        ],
     ]
     return markdown(["Measure", "Ratio"], rows)
 

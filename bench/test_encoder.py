@@ -80,7 +80,9 @@ def test_length(race, times):
     encode()
     megabytes = tracemalloc.get_traced_memory()[1] / 1e6
     tracemalloc.stop()
-    race("encode 512x323, longer", f"fastfeat int8, {times}x, {megabytes:.1f} MB scratch", encode)
+    calls = 10 // times  # a shorter round would more often miss the host's noise
+    name = f"fastfeat int8, {calls} of {times}x, {megabytes:.1f} MB scratch"
+    race("encode 512x323, longer", name, lambda: [encode() for _ in range(calls)])
     assert megabytes < 64
 
 
