@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -89,24 +90,22 @@ def main(
     """Run nothing beside it. Run it again to resume."""
     experiment = Experiment("scale", data, out, publish)
     make = Inputs(experiment.data.clips, experiment.data.labels, scratch)
-    model, other = scratch / "model.ffm", scratch / "other.ffm"
+    model, brief, other = (scratch / f"{name}.ffm" for name in ("model", "brief", "other"))
     train, predict = ["-m", "fastfeat", "train", "-q"], ["-m", "fastfeat", "predict", "-q", model]
-    some = experiment.data.clips[::3]
+    clip, count = experiment.data.clips[0], len(experiment.data.clips)
+    short = partial(make.library, "short", 10_000, 1)
     jobs: dict[str, Callable[[], list[Any]]] = {
-        "`train`, the 700 Ogg clips": lambda: [*train, data, "-o", model],
-        "`train`, the same on one thread": lambda: [*train, data, "-o", other, "--jobs=1"],
+        f"`train`, the {count} Ogg clips": lambda: [*train, data, "-o", model],
+        "`train`, the same on one core": lambda: [*train, data, "-o", other, "--jobs=1"],
         "`train`, 700 WAV clips": lambda: [*train, make.library("700", 700, 30), "-o", other],
         "`train`, 7,000 WAV clips": lambda: [*train, make.library("7000", 7000, 30), "-o", other],
-        "`train`, 10,000 clips of 1 s": lambda: [
-            *train,
-            make.library("short", 10_000, 1),
-            "-o",
-            other,
-        ],
-        "`predict`, one Ogg clip": lambda: [*predict, some[0]],
-        "librosa: load that clip and take its MFCCs": lambda: ["-c", _LIBROSA, some[0]],
-        f"`predict`, {len(some)} Ogg clips": lambda: [*predict, *some],
-        "`predict`, the same on one thread": lambda: [*predict, *some, "--jobs=1"],
+        "`train`, 10,000 clips of 1 s": lambda: [*train, short(), "-o", brief],
+        "`predict`, those 10,000 clips": lambda: [*predict[:-1], brief, short()],
+        "`predict`, those on one core": lambda: [*predict[:-1], brief, short(), "--jobs=1"],
+        f"`predict`, the {count} Ogg clips": lambda: [*predict, data],
+        "`predict`, the same on one core": lambda: [*predict, data, "--jobs=1"],
+        "`predict`, one Ogg clip": lambda: [*predict, clip],
+        "librosa: load that clip and take its MFCCs": lambda: ["-c", _LIBROSA, clip],
         "`predict`, 5 minutes of stereo MP3": lambda: [
             *predict,
             make.recording("song.mp3", 5, 44_100, 2),

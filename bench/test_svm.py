@@ -51,7 +51,7 @@ CONTENDERS = {
     "LinearSVC primal": lambda C: LinearSVC(C=C, dual=False),
     # Its tolerance is as loose as still reaches the minimum, and far looser than its default.
     "LinearSVC dual": lambda C: LinearSVC(
-        C=C, dual=True, tol=0.3 if C < 1 else 0.03, max_iter=100_000, random_state=0
+        C=C, dual=True, tol=0.2 if C < 1 else 0.03, max_iter=100_000, random_state=0
     ),
 }
 

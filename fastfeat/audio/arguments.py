@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import math
-from numbers import Integral, Real
+from functools import partial
+from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from fastfeat.patches.settings import whole
+
+checked_count = partial(whole, most=2**20)
 
 
 def checked_samples(samples: ArrayLike) -> NDArray[np.float32]:
@@ -22,13 +27,6 @@ def checked_samples(samples: ArrayLike) -> NDArray[np.float32]:
     if not np.isfinite(floats).all():
         raise ValueError("samples must be finite, and within the range of float32")
     return floats
-
-
-def checked_count(name: str, value: object, least: int = 1, most: int = 2**20) -> int:
-    """Return a whole number within its limits."""
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
-    return int(value)
 
 
 def checked_positive(name: str, value: object, *, or_zero: bool = False) -> float:

@@ -20,8 +20,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import fft, sparse
 
 from fastfeat.audio.arguments import checked_count, checked_positive, checked_samples
-
-Floats = NDArray[np.float32]
+from fastfeat.kernels.scaling import Floats
 
 C1_HZ = 440 * 2 ** (-45 / 12)
 MAX_FILTER_SAMPLES = 2**21

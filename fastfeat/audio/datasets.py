@@ -109,18 +109,17 @@ def _group_key(row: Row) -> tuple[bool, str]:
 
 
 def _merged_groups(repeated: list[list[Row]]) -> dict[tuple[bool, str], str]:
-    """Name one group for all that the rows of one file link together (by union-find)."""
-    parents: dict[tuple[bool, str], tuple[bool, str]] = {}
+    """Name one group for all that the rows of one file link together."""
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and `predict` never needs it
 
-    def root(key: tuple[bool, str]) -> tuple[bool, str]:
-        while (parent := parents.setdefault(key, key)) != key:
-            parents[key] = key = parents[parent]
-        return key
-
-    for rows in repeated:
-        roots = {root(_group_key(row)) for row in rows}
-        parents.update(dict.fromkeys(roots, min(roots)))
-    return {key: root(key)[1] for key in parents}
+    groups = DisjointSet(_group_key(row) for rows in repeated for row in rows)
+    for first, *others in repeated:
+        for row in others:
+            groups.merge(_group_key(first), _group_key(row))
+    names = {}
+    for keys in groups.subsets():
+        names.update(dict.fromkeys(keys, min(keys)[1]))
+    return names
 
 
 def _doubts(rows: list[Row], repeated: list[list[Row]]) -> list[str]:

@@ -7,7 +7,7 @@ file's name nor its content can lead it to a URL or to another file.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -20,7 +20,7 @@ import numpy as np
 from av.container import InputContainer
 from numpy.typing import NDArray
 
-from fastfeat.audio.sources import Block, Source, Undecodable, block_frames
+from fastfeat.audio.sources import Block, Source, Undecodable, block_frames, file_version
 
 _CONTAINERS = (
     "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dsf,dts,eac3,flac,flv,iff,loas,matroska,mov,mp3,mpc,mpc8,"
@@ -34,7 +34,6 @@ _GATHER_FRAMES = 8192  # holding a whole block as tiny frames makes malloc the m
 _NOT_AUDIO = "not audio in a known format, or its header is damaged"
 
 Packets = Iterator["av.Packet[av.AudioStream]"]
-Version = tuple[int, ...]  # in cache keys, so that a changed file is read afresh
 TimedBlocks = Iterator[tuple[float, Block]]
 
 
@@ -140,9 +139,8 @@ class FFmpegFile(Source):
             self._broke_off = True
 
     @cached_property
-    def _version(self) -> Version:
-        status = Path(self._path).stat()
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    def _version(self) -> Hashable:
+        return file_version(self._path)
 
     def _entry(self, seconds: float) -> _Entry:
         """Find a way in at or before `seconds`."""
@@ -180,7 +178,7 @@ def _opened(path: str, extra: dict[str, object]) -> Iterator[tuple[InputContaine
 
 
 @lru_cache(maxsize=256)
-def _header(path: str, version: Version) -> _Header:
+def _header(path: str, version: Hashable) -> _Header:
     try:
         with _opened(path, {}) as (container, stream):
             return _read_header(container, stream)
@@ -220,7 +218,7 @@ def _seconds(item: Any) -> float:
 
 
 @lru_cache(maxsize=256)
-def _packet_index(path: str, version: Version) -> NDArray[np.float64]:
+def _packet_index(path: str, version: Hashable) -> NDArray[np.float64]:
     """Return timestamps and byte offsets of evenly spaced packets."""
     with _opened(path, {}) as (container, stream):
         packets = islice(container.demux(stream), 0, None, _INDEX_STRIDE)

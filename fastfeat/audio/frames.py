@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from fastfeat.audio.arguments import checked_count, checked_samples
-
-Floats = NDArray[np.float32]
+from fastfeat.kernels.scaling import Floats
 
 _RUN_SAMPLES = 2**16
 

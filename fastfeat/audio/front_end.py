@@ -13,12 +13,11 @@ from scipy.ndimage import uniform_filter1d
 
 from fastfeat.audio import spectrograms
 from fastfeat.audio.band import BASE_RATE, Band
-from fastfeat.audio.segments import Samples
+from fastfeat.audio.constant_q import C1_HZ
+from fastfeat.audio.sources import Samples
 
 Spectrogram = NDArray[np.float32]
 View = Mapping[str, Any]
-
-_C1 = 32.703  # Hz
 
 
 def _stft(samples: Samples, band: Band, n_fft: int, hop_length: int) -> Spectrogram:
@@ -34,7 +33,7 @@ def _mel(samples: Samples, band: Band, **options: Any) -> Spectrogram:
 def _cqt(
     samples: Samples, band: Band, fmin: float | None, n_bins: int, **options: Any
 ) -> Spectrogram:
-    fmin = fmin or _C1 * max(1, band.rate / BASE_RATE)
+    fmin = fmin or C1_HZ * max(1, band.rate / BASE_RATE)
     in_band = int(np.log2(band.fmax / fmin) * options["bins_per_octave"])
     if in_band < 1:
         raise ValueError(f"fmin={fmin:g} leaves no bins; lower it")

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
-Samples = NDArray[np.float32]
+from fastfeat.audio.sources import Samples
 
 FRAME_SECONDS = 0.02
 QUIET_FRAME_DB = 50  # a frame this far below its segment is a gap

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Hashable, Iterator
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Block = NDArray[Any]
+Samples = NDArray[np.float32]
 
 BLOCK_SAMPLES = 2**17  # over all channels: it fits the cache, and makes Python's share negligible
 MAX_CHANNELS = 64
@@ -37,6 +40,12 @@ class Source:
 
     def close(self) -> None:
         """Release the file, if one is held open."""
+
+
+def file_version(path: str | os.PathLike[str]) -> Hashable:
+    """Return something for a cache key, so that a changed file is read afresh."""
+    status = Path(path).stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def block_frames(channels: int, count: int | None = None) -> int:

@@ -15,7 +15,8 @@ from scipy import fft, sparse
 
 from fastfeat.audio.arguments import checked_count, checked_positive
 from fastfeat.audio.constant_q import cqt
-from fastfeat.audio.frames import Floats, Frames
+from fastfeat.audio.frames import Frames
+from fastfeat.kernels.scaling import Floats
 
 __all__ = ["chroma", "chroma_from_stft", "cqt", "mel", "mfcc", "mfcc_from_mel", "stft"]
 

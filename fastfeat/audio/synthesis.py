@@ -11,7 +11,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 from numpy.typing import NDArray
 
-Samples = NDArray[np.float32]
+from fastfeat.audio.sources import Samples
 
 
 @dataclass(frozen=True)

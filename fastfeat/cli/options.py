@@ -81,7 +81,7 @@ depth = click.option(
     default=1,
     help="Folder levels in a label: 2 gives Electronic/House.",
 )
-jobs = click.option("--jobs", "-j", type=click.IntRange(1, 1024), help="Threads.  [default: all]")
+jobs = click.option("--jobs", "-j", type=click.IntRange(1, 1024), help="Cores.  [default: all]")
 quiet = click.option("--quiet", "-q", is_flag=True, help="Show warnings and errors only.")
 running = together(
     jobs,

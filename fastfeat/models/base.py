@@ -41,7 +41,7 @@ class AudioEstimator(Saveable, BaseEstimator):
         return estimator
 
     def runner(self) -> Runner:
-        """Return a fresh runner with this estimator's threads, cache and error policy."""
+        """Return a fresh runner with this estimator's cores, cache and error policy."""
         return Runner(self.n_jobs, self.on_error, self.cache, self.progress)
 
     def to_state(self) -> State:

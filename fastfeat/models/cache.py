@@ -16,6 +16,7 @@ import numpy as np
 
 from fastfeat import __version__
 from fastfeat.audio.reading import Clip, Excerpt
+from fastfeat.audio.sources import file_version
 from fastfeat.errors import ModelFileError
 from fastfeat.storage import State, StrPath, read_model, write_model
 
@@ -40,9 +41,7 @@ def content_key(clip: Clip) -> str | None:
         if isinstance(clip, Excerpt):
             whole = content_key(clip.path)
             return whole and digest(whole, clip.start, clip.end)
-        stat = Path(clip).stat()
-        version = (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-        return _file_digest(os.fspath(clip), version) if Path(clip).is_file() else None
+        return _file_digest(os.fspath(clip), file_version(clip)) if Path(clip).is_file() else None
     except (OSError, TypeError, ValueError):
         return None  # the reader will say what is wrong with it
 

@@ -57,7 +57,7 @@ class _Attempt:
 
 
 class Runner:
-    """The threads, caches, progress and error policy of one job."""
+    """The cores, caches, progress and error policy of one job."""
 
     def __init__(
         self,

@@ -15,7 +15,7 @@ from sklearn.base import (
 )
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from fastfeat.kernels.blas import blas_threads
 from fastfeat.kernels.distances import Frame, Labels, all_distances, find_nearest
@@ -72,7 +72,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         data = validate_data(self, X, dtype=_TYPES, ensure_all_finite=False)
         if len(data) < n_clusters:
             raise ValueError(f"n_samples={len(data)} should be >= n_clusters={n_clusters}")
-        weights, frame = _weights(sample_weight, len(data)), Frame(data, data)
+        weights, frame = _weights(sample_weight, data), Frame(data, data)
         problem = Lloyd(
             frame.enter(data),
             n_clusters,
@@ -117,7 +117,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     ) -> float:
         """Return minus the weighted sum of squared distances to the nearest centres."""
         distances = self._nearest(X)[1]
-        weights = _weights(sample_weight, len(distances))
+        weights = _weights(sample_weight, distances)
         return -float(np.einsum("i,i,i->", distances, distances, weights))
 
     def __sklearn_tags__(self) -> Tags:
@@ -167,15 +167,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return ((leading - mean @ axes) @ axes.T + mean).astype(np.float32)
 
 
-def _weights(sample_weight: ArrayLike | None, count: int) -> NDArray[np.float64]:
-    if sample_weight is None:
-        return np.ones(count)
-    given = np.full(count, sample_weight) if np.isscalar(sample_weight) else sample_weight
-    weights = check_array(
-        given, dtype=np.float64, order="C", ensure_2d=False, input_name="sample_weight"
-    )
-    if weights.shape != (count,):
-        raise ValueError(f"sample_weight has the shape {weights.shape}; it must be {(count,)}")
-    if weights.min() < 0 or not weights.any():
-        raise ValueError("sample_weight must hold no negative weight, and a non-zero one")
+def _weights(sample_weight: ArrayLike | None, rows: NDArray[Any]) -> NDArray[np.float64]:
+    weights = _check_sample_weight(sample_weight, rows, dtype=float, ensure_non_negative=True)
+    if not weights.any():
+        raise ValueError("sample_weight must hold a non-zero weight")
     return weights

@@ -13,10 +13,11 @@ from fastfeat.errors import SettingError
 from fastfeat.kernels.threads import thread_count
 
 
-def whole(name: str, value: Any) -> int:
-    """Check a whole number from 1 up."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or not 1 <= int(value) < 2**31:
-        raise SettingError(f"{name} must be a whole number from 1 to 2**31 - 1, not {value!r}")
+def whole(name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> int:
+    """Check a whole number in a closed range."""
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not (is_whole and least <= value <= most):
+        raise SettingError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
     return int(value)
 
 
