@@ -103,7 +103,7 @@ def encode_with_av(clip, rate, container, codec, **options):
     buffer = io.BytesIO()
     with av.open(buffer, "w", format=container, options=options) as output:
         stream = output.add_stream(codec, rate=rate, layout="stereo")
-        stream.bit_rate = 160_000
+        stream.codec_context.bit_rate = 160_000
         output.mux(stream.encode(frame))
         output.mux(stream.encode(None))
     return buffer.getvalue()

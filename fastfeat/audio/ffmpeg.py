@@ -31,6 +31,8 @@ _SEEKS_BY_INDEX = ("aac", "mp3")  # bare runs of packets, which FFmpeg would sca
 _RUN_IN_SECONDS = 1.0  # lossy packets lean on those before them
 _INDEX_STRIDE = 16
 _GATHER_FRAMES = 8192  # holding a whole block as tiny frames makes malloc the main cost
+# PyAV 18, the last for Python 3.11, fails on tags that are not UTF-8; 19 has dropped the option.
+_ANY_TAGS: Any = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _NOT_AUDIO = "not audio in a known format, or its header is damaged"
 
 Packets = Iterator["av.Packet[av.AudioStream]"]
@@ -110,7 +112,7 @@ class FFmpegFile(Source):
             )
             with av.open(graph, format="lavfi", container_options={"probesize": "32"}) as decoder:
                 stream = decoder.streams.audio[0]
-                if stream.channels != channels:
+                if stream.codec_context.channels != channels:
                     raise av.InvalidDataError(0, "the channels have changed")
                 for packet in decoder.demux(stream):
                     if packet.size:
@@ -167,7 +169,7 @@ def _input_options(descriptor: int, extra: dict[str, object]) -> dict[str, str]:
 def _opened(path: str, extra: dict[str, object]) -> Iterator[tuple[InputContainer, av.AudioStream]]:
     with Path(path).open("rb", buffering=0) as file:
         options = _input_options(file.fileno(), extra)
-        with av.open("fd:", container_options=options, metadata_errors="ignore") as container:
+        with av.open("fd:", container_options=options, **_ANY_TAGS) as container:
             stream = container.streams.best("audio")
             if not isinstance(stream, av.AudioStream):
                 raise Undecodable("holds no audio")
@@ -201,7 +203,7 @@ def _read_header(container: InputContainer, stream: av.AudioStream) -> _Header:
         is_promise = name == "matroska" and len(container.streams) == 1
     if name == "mp3":  # FFmpeg guesses a missing length from the size, so a guess never exceeds it
         size = (container.size or 0) - (first.pos or 0)
-        is_promise = seconds * (stream.bit_rate or 0) / 8 > 1.01 * size
+        is_promise = seconds * (stream.codec_context.bit_rate or 0) / 8 > 1.01 * size
     frames = round(seconds * frame.rate) if seconds > 0 else None
     return _Header(name, frame.rate, frame.layout.nb_channels, frames, is_promise, _seconds(frame))
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
 from fastfeat.audio.datasets import Dataset, read_dataset
-from fastfeat.audio.folders import find_audio
+from fastfeat.audio.folders import AUDIO_SUFFIXES, find_audio
 from fastfeat.cli.terminal import Terminal
 from fastfeat.errors import DataError, ModelFileError
 from fastfeat.models.loading import load_plain
@@ -19,7 +21,7 @@ def audio_files(paths: Sequence[str]) -> list[str]:
     """Return the named files and the audio within the named folders."""
     files = list(find_audio(paths))
     if not files:
-        raise DataError(f"{', '.join(paths)}: no audio files there")
+        raise DataError(f"{', '.join(paths)}: no audio files there (such as .wav, .flac or .mp3)")
     return files
 
 
@@ -47,9 +49,16 @@ def announce(labels: Sequence[str], terminal: Terminal) -> None:
     terminal.note(f"Found {len(labels)} clips: {counts}")
 
 
+def model_file(path: str) -> tuple[str, Any]:
+    """Open a model file, and say so if the audio has been given in its place."""
+    if os.path.isdir(path) or path.lower().endswith(AUDIO_SUFFIXES):  # noqa: PTH112
+        raise click.UsageError(f"{path}: a model file is needed here; make one with fastfeat train")
+    return load_plain(path)
+
+
 def load_classifier(path: str) -> TrainedModel:
     """Open a model that can label audio."""
-    kind, model = load_plain(path)
+    kind, model = model_file(path)
     if not isinstance(model, TrainedModel):
         raise ModelFileError(
             f"{path}: its kind is {kind}, not a classifier of audio; make one with fastfeat train"
@@ -59,7 +68,7 @@ def load_classifier(path: str) -> TrainedModel:
 
 def load_encoder(path: str) -> TrainedEncoder:
     """Open an encoder, or take the one within a classifier."""
-    kind, model = load_plain(path)
+    kind, model = model_file(path)
     if not isinstance(model, TrainedEncoder):
         raise ModelFileError(
             f"{path}: holds a {kind}, which reads arrays, not audio; "

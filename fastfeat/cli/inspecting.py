@@ -26,7 +26,7 @@ def info() -> None:
 def inspect(
     file: str | None, preset: str | None, settings: dict[str, Any], plot: str | None
 ) -> None:
-    from fastfeat.models.loading import load_plain
+    from fastfeat.cli.inputs import model_file
     from fastfeat.models.settings import resolve, storable
 
     if file is None:
@@ -38,7 +38,7 @@ def inspect(
         raise click.UsageError("a model file has its own settings; drop --preset and --set")
     if plot:
         check_output(plot, [file])
-    kind, model = load_plain(file)
+    kind, model = model_file(file)
     print(printable(f"{file}: {kind}"))
     if kind == "AudioClassifier":
         counts = zip(model.classes, model.class_counts, strict=True)

@@ -14,6 +14,7 @@ from typing import Any
 
 import click
 
+from fastfeat.audio.folders import AUDIO_SUFFIXES
 from fastfeat.cli.terminal import Terminal
 from fastfeat.errors import FastfeatError
 from fastfeat.models.presets import PRESETS
@@ -144,7 +145,7 @@ def _cluster(address: str) -> Iterator[None]:
 
 
 def check_output(path: str, inputs: Sequence[Any]) -> None:
-    """Raise now, not after the work, if `path` cannot be written or is one of the inputs."""
+    """Raise now, not after the work, if `path` cannot be written or holds data."""
     target = Path(path)
     if target.is_dir() or path.endswith(("/", "\\")):
         raise FastfeatError(f"{path}: is a folder; name a file to write")
@@ -155,6 +156,8 @@ def check_output(path: str, inputs: Sequence[Any]) -> None:
                     raise click.UsageError(f"{path} is also an input; write to another file")
         if not target.is_file():
             return
+        if path.lower().endswith((*AUDIO_SUFFIXES, ".csv")):  # as after -o *.wav
+            raise click.UsageError(f"{path} looks like audio or a manifest; write to another file")
     try:
         tempfile.TemporaryFile(dir=target.resolve().parent).close()
     except OSError as error:

@@ -66,9 +66,11 @@ class Corpus:
         if not any(all(isinstance(x, kind) for x in given) for kind in (str, Integral, np.bool_)):
             raise DataError("labels must be all strings or all integers, with none missing")
         classes, codes = np.unique(given, return_inverse=True)
+        if not listed:
+            raise DataError("the training set has no clips; check the folder and the file pattern")
         if len(classes) < 2:
-            found = f"only the class {classes[0].item()!r}" if len(classes) else "no clips"
-            raise DataError(f"the training set has {found}; at least two classes are needed")
+            only = f"only the class {classes[0].item()!r}"
+            raise DataError(f"the training set has {only}; at least two classes are needed")
         if len(classes) > MAX_CLASSES:
             raise DataError(f"there are {len(classes)} classes; the limit is {MAX_CLASSES}")
         # An empty cell, which pandas reads as NaN, is a group of its own.

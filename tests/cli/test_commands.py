@@ -127,6 +127,12 @@ def test_an_encoder_is_learned_once_and_reused(run, library):
     assert imread("atoms.png").std() > 0.1
 
 
+def test_an_output_never_replaces_audio(run, library):
+    Path("first.wav").write_bytes(audio := Path(library[1][0]).read_bytes())
+    assert "looks like audio" in run("learn", "-o", "first.wav", library[0], status=2).stderr
+    assert Path("first.wav").read_bytes() == audio
+
+
 def test_the_settings_that_inspect_lists_can_be_set_as_shown(run):
     listed = run("inspect", "--preset=li").stdout
     options = ["--set={}={}".format(*line.split()) for line in listed.splitlines()]
@@ -157,6 +163,7 @@ def test_settings_are_read_as_people_type_them(text, value):
         ("train DATA -o model.ffm --set fmin=20000", 2, "fmin=20000"),
         ("learn DATA -o model.ffm --preset cnn", 2, "from labels"),
         ("predict missing.ffm DATA", 1, "missing.ffm: no such file"),
+        ("predict song.mp3 MODEL", 2, "a model file is needed here"),
         ("predict MODEL .", 1, "no audio files"),
         ("predict MODEL DATA --hop 1", 2, "--timeline"),
         ("predict MODEL DATA --timeline --segment 0", 2, "segment must be"),
