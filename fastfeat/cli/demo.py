@@ -8,9 +8,8 @@ import numpy as np
 
 from fastfeat.audio.band import BASE_RATE
 from fastfeat.audio.synthesis import STYLES, compose
-from fastfeat.cli.evaluating import summary
+from fastfeat.cli.evaluating import summary, untrained
 from fastfeat.cli.options import Job
-from fastfeat.cli.training import untrained
 from fastfeat.models.corpus import Corpus
 from fastfeat.models.evaluation import train_and_test
 

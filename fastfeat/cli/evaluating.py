@@ -11,10 +11,10 @@ from fastfeat.cli import inputs
 from fastfeat.cli.inspecting import listening
 from fastfeat.cli.options import Job, check_output
 from fastfeat.cli.terminal import printable
-from fastfeat.cli.training import untrained
-from fastfeat.models.corpus import Corpus
+from fastfeat.models.classifier import AudioClassifier
+from fastfeat.models.corpus import Corpus, source_file
+from fastfeat.models.encoder import AudioEncoder
 from fastfeat.models.evaluation import cross_validate, score_model, train_and_test
-from fastfeat.models.folds import source_file
 from fastfeat.models.results import Evaluation
 from fastfeat.models.runner import Runner
 
@@ -75,6 +75,18 @@ def evaluate(
         from fastfeat.cli.report import write_report  # Matplotlib is slow to import
 
         write_report(evaluation, data, report)
+
+
+def untrained(
+    preset: str | None, settings: dict[str, Any], seed: int, encoder: str | None, **running: Any
+) -> AudioClassifier:
+    """Return the untrained classifier that the options describe, with its settings checked."""
+    shared = AudioEncoder.around(inputs.load_encoder(encoder)) if encoder else None
+    model = AudioClassifier(
+        preset or "default", settings=settings, encoder=shared, random_state=seed, **running
+    )
+    model.plan()
+    return model
 
 
 def summary(evaluation: Evaluation) -> str:

@@ -73,7 +73,9 @@ settings = click.option(
     callback=_settings,
     help="Override a setting; `fastfeat inspect --preset P` lists them.",
 )
-seed = click.option("--seed", type=click.IntRange(0), default=0, help="Seed of all random choices.")
+seed = click.option(
+    "--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="Seed of all random choices."
+)
 recipe = together(preset, settings, seed)
 encoder = click.option("--encoder", metavar="FILE", help="Use an encoder from `fastfeat learn`.")
 depth = click.option(

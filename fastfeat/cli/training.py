@@ -9,21 +9,11 @@ from fastfeat.cli import inputs
 from fastfeat.cli.inspecting import listening
 from fastfeat.cli.options import Job, check_output
 from fastfeat.cli.terminal import printable
-from fastfeat.models.classifier import AudioClassifier
-from fastfeat.models.encoder import AudioEncoder
-from fastfeat.models.folds import source_file
-
-
-def untrained(
-    preset: str | None, settings: dict[str, Any], seed: int, encoder: str | None, **running: Any
-) -> AudioClassifier:
-    """Return the untrained classifier that the options describe, with its settings checked."""
-    shared = AudioEncoder.around(inputs.load_encoder(encoder)) if encoder else None
-    model = AudioClassifier(
-        preset or "default", settings=settings, encoder=shared, random_state=seed, **running
-    )
-    model.plan()
-    return model
+from fastfeat.models.corpus import Corpus, source_file
+from fastfeat.models.jobs import learn_encoder, make_plan, train_model
+from fastfeat.models.runner import Runner
+from fastfeat.models.trained import TrainedEncoder
+from fastfeat.storage import write_model
 
 
 def train(
@@ -32,19 +22,23 @@ def train(
     split: list[str] | None,
     depth: int,
     encoder: str | None,
+    preset: str | None,
+    settings: dict[str, Any],
+    seed: int,
     job: Job,
-    **recipe: Any,
 ) -> None:
     started = time.perf_counter()
     with job.start() as (terminal, running):
-        model = untrained(**recipe, encoder=encoder, **running)
+        shared = inputs.load_encoder(encoder) if encoder else None
+        plan, runner = make_plan(preset or "default", settings, shared), Runner(**running)
         found = inputs.dataset(data, depth, terminal)
         chosen = inputs.chosen_splits(found, split)
         check_output(output, [data, encoder, *map(source_file, found.clips)])
         inputs.announce(chosen.labels, terminal)
-        model.fit(chosen.clips, chosen.labels, chosen.groups).save(output)
-    summary = f"{len(model.classes_)} classes from {model.trained_.class_counts.sum()} clips"
-    _print_saved(model, output, summary, started)
+        model = train_model(plan, Corpus.of(chosen), runner, seed)
+        write_model(output, "AudioClassifier", model.to_state())
+    summary = f"{len(model.classes)} classes from {model.class_counts.sum()} clips"
+    _print_saved(model, runner, output, summary, started)
 
 
 def learn(
@@ -52,16 +46,21 @@ def learn(
 ) -> None:
     started = time.perf_counter()
     with job.start() as (_, running):
-        files = inputs.audio_files(paths)
+        files, runner = inputs.audio_files(paths), Runner(**running)
         check_output(output, files)
-        encoder = AudioEncoder(preset or "default", settings=settings, random_state=seed, **running)
-        encoder.fit(files).save(output)
-    n_clips = len(files) - len(encoder.skipped_)
-    summary = f"{encoder.trained_.pipeline.n_features} features from {n_clips} clips"
-    _print_saved(encoder, output, summary, started)
+        encoder = learn_encoder(
+            preset or "default", settings, Corpus.unlabelled(files), runner, seed
+        )
+        write_model(output, "AudioEncoder", encoder.to_state())
+    summary = (
+        f"{encoder.pipeline.n_features} features from {len(files) - len(runner.skipped)} clips"
+    )
+    _print_saved(encoder, runner, output, summary, started)
 
 
-def _print_saved(model: Any, output: str, summary: str, started: float) -> None:
-    skipped = f" ({len(model.skipped_)} skipped)" if model.skipped_ else ""
+def _print_saved(
+    model: TrainedEncoder, runner: Runner, output: str, summary: str, started: float
+) -> None:
+    skipped = f" ({len(runner.skipped)} skipped)" if runner.skipped else ""
     print(printable(f"Saved {output}: {summary}{skipped} in {time.perf_counter() - started:.1f} s"))
-    print(f"It hears {listening(model.trained_.pipeline.listener)}")
+    print(f"It hears {listening(model.pipeline.listener)}")

@@ -10,6 +10,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from fastfeat.kernels.blas import blas_threads
+from fastfeat.kernels.threads import run_in_threads
 from fastfeat.models.corpus import Corpus, Indices, balancing_weights
 from fastfeat.models.folds import calibration_splits
 from fastfeat.models.head import Head, Scores
@@ -81,7 +82,7 @@ def head_fitter(
         counts = [len(clip["weights"]) for clip in clips]
         shares = np.concatenate([clip["weights"] / clip["weights"].sum() for clip in clips])
         weights = shares * np.repeat(balancing_weights(labels[indices]), counts)
-        rows = np.concatenate([clip["rows"] for clip in clips])
+        rows = _stacked([clip["rows"] for clip in clips], n_threads)
         return rows, np.repeat(labels[indices], counts), weights
 
     vote, everything = settings["vote"], np.arange(len(labels))
@@ -89,11 +90,24 @@ def head_fitter(
         return lambda indices, _: [
             Head(fit_estimator(*weighted(indices), settings, seed, n_threads), vote)
         ]
-    fit = ridge_fitter(*weighted(everything))
+    fit = ridge_fitter(*weighted(everything), n_threads)
     owners = np.repeat(everything, [len(clip["weights"]) for clip in described])
     return lambda indices, alphas: [
         Head(one, vote) for one in fit(np.isin(owners, indices), alphas)
     ]
+
+
+def _stacked(parts: list[Matrix], n_threads: int) -> Matrix:
+    # On threads, because fresh memory is slow to touch.
+    ends = np.cumsum(list(map(len, parts)))
+    rows = np.empty((ends[-1], parts[0].shape[1]), np.float32)
+
+    def copy(share: Indices) -> None:
+        for index in share.tolist():
+            rows[ends[index] - len(parts[index]) : ends[index]] = parts[index]
+
+    run_in_threads(copy, np.array_split(np.arange(len(parts)), n_threads), n_threads)
+    return rows
 
 
 def fit_sharpness(scores: Scores, labels: Indices) -> tuple[float, float]:

@@ -12,16 +12,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastfeat.errors import AudioError, SettingError
 from fastfeat.models.base import AudioEstimator, as_seed
-from fastfeat.models.calibration import fit_head
 from fastfeat.models.corpus import Corpus, as_clips
 from fastfeat.models.encoder import AudioEncoder
 from fastfeat.models.head import Scores
-from fastfeat.models.pipeline import Pipeline
+from fastfeat.models.jobs import Plan, make_plan, train_model
 from fastfeat.models.runner import Progress
-from fastfeat.models.settings import Settings, for_head, resolve
-from fastfeat.models.survey import Survey
 from fastfeat.models.trained import Timeline, TrainedModel
-from fastfeat.models.training import describe, fit_pipeline
 from fastfeat.storage import State, StrPath
 
 
@@ -59,43 +55,20 @@ class AudioClassifier(ClassifierMixin, AudioEstimator):
     def __sklearn_clone__(self) -> Self:
         return super().__sklearn_clone__().set_params(encoder=self.encoder)  # still fitted
 
-    def plan(self) -> tuple[str, Settings, Pipeline | None]:
+    def plan(self) -> Plan:
         """Return the preset and settings that `fit` will use, and the pipeline if it is given."""
         if self.encoder is None:
-            return self.preset, resolve(self.preset, self.settings), None
+            return make_plan(self.preset, self.settings, None)
         if not isinstance(self.encoder, AudioEncoder) or not hasattr(self.encoder, "trained_"):
             raise SettingError("encoder must be a fitted AudioEncoder, as fastfeat.load returns")
-        pipeline = self.encoder.trained_.pipeline
-        if pipeline.settings["features"] == "networks":
-            raise SettingError("a network's features have seen labels, so they cannot be shared")
-        if self.preset not in ("default", self.encoder.preset):
-            raise SettingError(
-                f"the encoder was learned with the preset {self.encoder.preset}, not {self.preset}"
-            )
-        settings = for_head(pipeline.settings, self.settings or {})
-        return self.encoder.preset, settings, pipeline.with_settings(settings)
+        return make_plan(self.preset, self.settings, self.encoder.trained_)
 
     def fit(
         self, clips: Iterable[Any], labels: Iterable[Any], groups: Iterable[Any] | None = None
     ) -> Self:
         """Train. Clips of one group, such as an artist, stay together when it calibrates."""
-        preset, settings, pipeline = self.plan()
-        runner, seed = self.runner(), as_seed(self.random_state)
-        survey = Survey.of(Corpus.labelled(clips, labels, groups), runner)
-        withheld: list[str] = []
-        if pipeline is None:
-            pipeline, withheld = fit_pipeline(survey, settings, runner, seed)
-        by_index = describe(pipeline, survey.corpus.clips, runner)
-        runner.release()
-        corpus, described = survey.corpus.take(list(by_index)), list(by_index.values())
-        self.trained_ = TrainedModel(
-            preset,
-            pipeline,
-            fit_head(corpus, described, settings, withheld, runner, seed),
-            corpus.classes,
-            np.bincount(corpus.labels).astype(np.int64),
-            np.unique([int(clip["fingerprint"], 16) for clip in described]),
-        )
+        plan, runner, seed = self.plan(), self.runner(), as_seed(self.random_state)
+        self.trained_ = train_model(plan, Corpus.labelled(clips, labels, groups), runner, seed)
         self.skipped_ = list(runner.skipped.values())
         return self
 

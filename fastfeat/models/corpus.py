@@ -34,6 +34,13 @@ def as_clips(clips: Iterable[Any]) -> list[Clip]:
     return listed
 
 
+def source_file(clip: Clip) -> str | None:
+    """Return the file that a clip comes from."""
+    if isinstance(clip, tuple):
+        return None
+    return os.path.realpath(clip.path if isinstance(clip, Excerpt) else clip)
+
+
 @dataclass(frozen=True)
 class Corpus:
     """Clips, each one's index into `classes`, and its group or None."""

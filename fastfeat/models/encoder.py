@@ -10,14 +10,11 @@ from numpy.typing import NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fastfeat.errors import SettingError
 from fastfeat.models.base import AudioEstimator, as_seed
 from fastfeat.models.corpus import Corpus, as_clips
+from fastfeat.models.jobs import learn_encoder
 from fastfeat.models.runner import Progress
-from fastfeat.models.settings import resolve
-from fastfeat.models.survey import Survey
 from fastfeat.models.trained import TrainedEncoder
-from fastfeat.models.training import fit_pipeline
 from fastfeat.storage import State, StrPath
 
 
@@ -51,16 +48,8 @@ class AudioEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, AudioEstim
 
     def fit(self, clips: Iterable[Any], y: object = None) -> Self:
         """Choose the band and the segment length, and learn the dictionaries. `y` is ignored."""
-        settings = resolve(self.preset, self.settings)
-        if settings["features"] == "networks":
-            raise SettingError(
-                f"the preset {self.preset} learns its features from labels; train a classifier "
-                "with it, and use that model to embed"
-            )
-        runner = self.runner()
-        survey = Survey.of(Corpus.unlabelled(clips), runner)
-        pipeline, _ = fit_pipeline(survey, settings, runner, as_seed(self.random_state))
-        self.trained_ = TrainedEncoder(self.preset, pipeline)
+        corpus, runner, seed = Corpus.unlabelled(clips), self.runner(), as_seed(self.random_state)
+        self.trained_ = learn_encoder(self.preset, self.settings, corpus, runner, seed)
         self.skipped_ = list(runner.skipped.values())
         return self
 

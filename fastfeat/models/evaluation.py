@@ -16,13 +16,12 @@ from fastfeat.models.base import as_seed
 from fastfeat.models.cache import MemoryCache
 from fastfeat.models.calibration import fit_head
 from fastfeat.models.classifier import AudioClassifier
-from fastfeat.models.corpus import Corpus, Indices
+from fastfeat.models.corpus import Corpus, Indices, source_file
 from fastfeat.models.folds import (
     Split,
     grouped_folds,
     groups_per_class,
     linked_groups,
-    source_file,
 )
 from fastfeat.models.head import Head, Scores
 from fastfeat.models.pipeline import Pipeline

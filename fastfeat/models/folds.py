@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Hashable, Sequence
 
@@ -10,17 +9,10 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 from sklearn.model_selection import StratifiedGroupKFold
 
-from fastfeat.audio.reading import Clip, Excerpt
-from fastfeat.models.corpus import Indices
+from fastfeat.audio.reading import Clip
+from fastfeat.models.corpus import Indices, source_file
 
 Split = tuple[Indices, Indices]
-
-
-def source_file(clip: Clip) -> str | None:
-    """Return the file that a clip comes from."""
-    if isinstance(clip, tuple):
-        return None
-    return os.path.realpath(clip.path if isinstance(clip, Excerpt) else clip)
 
 
 def linked_groups(*relations: Sequence[Hashable | None]) -> Indices:

@@ -30,14 +30,14 @@ def alphas_to_try(settings: Settings) -> Sequence[float]:
 
 
 def ridge_fitter(
-    rows: Matrix, labels: Indices, weights: Weights
+    rows: Matrix, labels: Indices, weights: Weights, n_threads: int
 ) -> Callable[[NDArray[np.bool_], Sequence[float]], list[Scorer]]:
     """Return a function that fits the rows in a mask, and gives a scorer for each alpha.
 
     `rows` is overwritten; a clip's weights sum to about 1.
     """
     mean, scale = _standardise(rows, weights)
-    ridge = Ridge(rows, np.eye(labels.max() + 1, dtype=np.float32)[labels], weights)
+    ridge = Ridge(rows, np.eye(labels.max() + 1, dtype=np.float32)[labels], weights, n_threads)
     return lambda used, alphas: [
         _linear(*solution, mean, scale)
         for solution in ridge.solve(used, [alpha * rows.shape[1] for alpha in alphas])

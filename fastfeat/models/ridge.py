@@ -10,6 +10,7 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve
 from scipy.linalg.blas import ssymv, ssyr, ssyr2, ssyrk
 
 from fastfeat.errors import SettingError
+from fastfeat.kernels.threads import run_in_threads
 from fastfeat.models.scorers import Matrix
 
 _CHUNK = 1024  # terms of the Gram matrix's sum between chances to notice Ctrl-C
@@ -22,7 +23,10 @@ class Ridge:
     features however many rows there are.
     """
 
-    def __init__(self, features: Matrix, targets: Matrix, weights: NDArray[np.float64]) -> None:
+    def __init__(
+        self, features: Matrix, targets: Matrix, weights: NDArray[np.float64], n_threads: int
+    ) -> None:
+        self._n_threads = n_threads
         self._roots = np.sqrt(weights).astype(np.float32)
         self._features = np.multiply(features, self._roots[:, None], out=features)
         self._targets = targets * self._roots[:, None]
@@ -47,7 +51,7 @@ class Ridge:
             gram = ssyr(-1, feature_sums, a=gram, overwrite_a=True)
             joined = _solutions(gram, features.T @ targets, penalties)
         else:
-            gram, unit = self._of_rows.T[np.ix_(rows, rows)].T, unit[rows]
+            gram, unit = _submatrix(self._of_rows, rows, self._n_threads), unit[rows]
             pull = ssymv(1, gram, unit)
             gram = ssyr2(-1, unit, pull - unit @ pull / 2 * unit, a=gram, overwrite_a=True)
             # The intercept's direction is left with the penalty alone, which rounding could undo.
@@ -67,6 +71,17 @@ def _upper_gram(parts: Iterable[Matrix], size: int) -> Matrix:
         trans = part.flags.f_contiguous  # so that BLAS needs no transposed copy
         gram = ssyrk(1, part if trans else part.T, beta=1, c=gram, trans=trans, overwrite_c=True)
     return gram
+
+
+def _submatrix(gram: Matrix, rows: NDArray[np.intp], n_threads: int) -> Matrix:
+    part = np.zeros((len(rows), len(rows)), np.float32, order="F")
+
+    def copy(start: int) -> None:
+        stop = start + 64
+        part.T[start:stop, :stop] = gram.T[rows[start:stop]].take(rows[:stop], axis=1)
+
+    run_in_threads(copy, range(0, len(rows), 64), n_threads)
+    return part
 
 
 def _solutions(gram: Matrix, right: Matrix, penalties: Sequence[float]) -> Matrix:

@@ -13,7 +13,6 @@ from fastfeat.audio.reading import Clip
 from fastfeat.kernels.blas import blas_threads
 from fastfeat.models.cache import content_key
 from fastfeat.models.corpus import Corpus
-from fastfeat.models.folds import calibration_splits
 from fastfeat.models.patch_features import PatchFeatures
 from fastfeat.models.pipeline import Features, Pipeline, features_class, hear
 from fastfeat.models.runner import Runner
@@ -76,7 +75,9 @@ def _learn_patches(
 def _learn_networks(
     corpus: Corpus, listener: Listener, settings: Settings, runner: Runner, seed: int
 ) -> tuple[Features, list[str]]:
-    from fastfeat.models.network_features import NetworkFeatures, class_subsets  # loads Numba
+    # These load scikit-learn and Numba, which patches do not need.
+    from fastfeat.models.folds import calibration_splits
+    from fastfeat.models.network_features import NetworkFeatures, class_subsets
 
     subsets = class_subsets(corpus.classes, settings["subsets"])
     heard = dict(_listen("Listening", listener, settings, corpus.clips, runner))

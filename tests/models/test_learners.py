@@ -10,12 +10,12 @@ from fastfeat.models.learners import fit_estimator
 
 
 @pytest.mark.parametrize("share", [1, 0.6])
-@pytest.mark.parametrize("shape", [(40, 100), (100, 40), (30, 1025), (1025, 30)])
+@pytest.mark.parametrize("shape", [(40, 100), (100, 40), (130, 1025), (1025, 30)])
 def test_ridge_agrees_with_scikit_learn_on_any_subset_of_rows(shape, share):
     rng = np.random.default_rng(0)
     features, targets = 0.5 + rng.standard_normal(shape), 2 + rng.standard_normal((shape[0], 3))
     weights, used = rng.uniform(0.1, 2, shape[0]), rng.random(shape[0]) < share
-    problem = ridge.Ridge(features.astype(np.float32), targets.astype(np.float32), weights)
+    problem = ridge.Ridge(features.astype(np.float32), targets.astype(np.float32), weights, 2)
     for penalty, (coef, intercept) in zip([1, 30], problem.solve(used, [1, 30]), strict=True):
         expected = Ridge(penalty).fit(features[used], targets[used], weights[used])
         np.testing.assert_allclose(coef, expected.coef_.T, atol=1e-4)
