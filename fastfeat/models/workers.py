@@ -29,9 +29,14 @@ Function = Callable[[Any], Any]
 # In a frozen or embedded Python, the executable is somebody's application.
 CAN_START = Path(sys.executable or "").name.lower().startswith("python")
 PATIENCE_SECONDS = 0.05  # a job that ends sooner starts no helper
-_CHUNK_SECONDS = 0.1
+_CHUNK_SECONDS = 0.2
 _LONGEST_CHUNK = 64
-_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
+_ENVIRONMENT = {
+    **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")},
+    # Or glibc gives each clip's memory back to the system, and faults it in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**26),
+}
 
 
 class _Worker:
@@ -70,7 +75,7 @@ class _Worker:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             pipesize=2**19,  # each refill waits for the GIL
-            env={**os.environ, **_ONE_THREAD, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            env={**os.environ, **_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
         )
         return self._process
 
