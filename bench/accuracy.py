@@ -145,11 +145,10 @@ def _plot(results: dict[str, dict[str, Any]]) -> Figure:
             if protocol not in result:
                 continue
             point = result["time"], 100 * result[protocol]["accuracy"]
-            axes.plot(*point, "o", color="C0" if name in PRESETS else "C1")
-            axes.annotate(name, point, xytext=(6, -3), textcoords="offset points")
+            axes.plot(*point, "o" if name in PRESETS else "s", markersize=8, label=name)
         axes.set(title=protocol, xscale="log", xlabel="training time (s)", ylabel="accuracy (%)")
-        axes.margins(x=0.3, y=0.08)
         axes.grid(alpha=0.3)
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return figure
 
 
