@@ -153,7 +153,7 @@ typedef float32x4_t vec;
 #define i_set(n) AS_VEC(vdupq_n_s32(n))
 #define i_add(a, b) AS_VEC(vaddq_s32(AS_INT(a), AS_INT(b)))
 #define i_sub(a, b) AS_VEC(vsubq_s32(AS_INT(a), AS_INT(b)))
-#define add_bytes(a, b) AS_VEC(vaddq_s8(AS_BYTES(a), AS_BYTES(b)))
+#define add_bytes(a, b) vreinterpretq_f32_s8(vaddq_s8(AS_BYTES(a), AS_BYTES(b)))
 #define i_shift_left(a, bits) AS_VEC(vshlq_n_s32(AS_INT(a), bits))
 #define v_from_int(a) vcvtq_f32_s32(AS_INT(a))
 #define dot_shorts(sum, a, b) (sum)
