@@ -110,7 +110,9 @@ def _group_key(row: Row) -> tuple[bool, str]:
 
 def _merged_groups(repeated: list[list[Row]]) -> dict[tuple[bool, str], str]:
     """Name one group for all that the rows of one file link together."""
-    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and `predict` never needs it
+    if not repeated:
+        return {}
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and seldom needed
 
     groups = DisjointSet(_group_key(row) for rows in repeated for row in rows)
     for first, *others in repeated:

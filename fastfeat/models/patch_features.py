@@ -16,7 +16,7 @@ from fastfeat.models.scorers import Matrix
 from fastfeat.models.settings import Settings, estimator_for
 from fastfeat.patches.plain import PlainEncoder
 from fastfeat.patches.sampling import sample_patches
-from fastfeat.patches.settings import steps
+from fastfeat.patches.settings import generator, steps
 from fastfeat.storage import State
 
 _MAX_PADDING = 8192  # rows or columns
@@ -66,7 +66,7 @@ class PatchFeatures:
                     f"the clips hold only {len(patches)} patches for {encoder.n_atoms} atoms; "
                     "add audio, or lower n_atoms"
                 )
-            encoder.learn(patches, np.random.default_rng(encoder.random_state))
+            encoder.learn(patches, generator(encoder.random_state))
         runner.progress("Learning atoms", len(encoders), len(encoders))
         return cls(encoders, settings, band)
 

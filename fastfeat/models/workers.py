@@ -28,7 +28,7 @@ Function = Callable[[Any], Any]
 
 # In a frozen or embedded Python, the executable is somebody's application.
 CAN_START = Path(sys.executable or "").name.lower().startswith("python")
-PATIENCE_SECONDS = 0.05  # a job that ends sooner starts no helper
+_PATIENCE_SECONDS = 0.05  # a job that ends sooner starts no helper
 _CHUNK_SECONDS = 0.2
 _LONGEST_CHUNK = 64
 _ENVIRONMENT = {
@@ -40,7 +40,7 @@ _ENVIRONMENT = {
 
 
 class _Worker:
-    """A helper process. It starts with its first call, and ends with this object."""
+    """A helper process. It starts with its first call, and runs until `close`."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -130,7 +130,7 @@ class Workers:
         remaining = iter(items)
         chunks = iter(lambda: list(islice(remaining, size)), [])
         timers = [
-            threading.Timer(PATIENCE_SECONDS, enlist, [worker])
+            threading.Timer(_PATIENCE_SECONDS, enlist, [worker])
             for worker in self._workers[: n_processes - 1]
         ]
         try:
