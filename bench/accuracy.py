@@ -19,13 +19,13 @@ import fastfeat as ff
 from bench import baselines
 from bench.experiments import Experiment, options, percent
 from fastfeat.audio.listener import Effort
-from fastfeat.models.cache import digest
-from fastfeat.models.corpus import Corpus
-from fastfeat.models.evaluation import cross_validate, train_and_test
-from fastfeat.models.folds import grouped_folds, linked_groups
-from fastfeat.models.presets import PRESETS
-from fastfeat.models.results import Evaluation
-from fastfeat.models.settings import resolve
+from fastfeat.data.folds import grouped_folds, linked_groups
+from fastfeat.evaluation.protocols import cross_validate, train_and_test
+from fastfeat.evaluation.results import Evaluation
+from fastfeat.model.corpus import Corpus
+from fastfeat.model.presets import PRESETS
+from fastfeat.model.settings import resolve
+from fastfeat.parallel.cache import digest
 
 BASELINES = {
     "MFCC, SVM": baselines.mfcc_statistics,

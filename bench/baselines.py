@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from fastfeat.models.folds import grouped_folds
+from fastfeat.data.folds import grouped_folds
 
 RATE = 22_050
 _SCATTERED_SAMPLES = 5 * RATE  # with its padding, just within a power of two

@@ -8,7 +8,7 @@ import timeit
 
 import pytest
 
-from fastfeat.kernels.threads import thread_count
+from fastfeat.parallel.threads import thread_count
 
 # By default glibc hands large buffers back to the system, and peers lose up to a third of their
 # time faulting them in again. Their experts switch that off.

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import threadpool_limits
 
-from fastfeat.kernels.threads import thread_count
+from fastfeat.parallel.threads import thread_count
 
 
 def positions(encoder, samples):

@@ -13,10 +13,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bench.pages import RESULTS, ROOT, markdown, replace_block
-from fastfeat.audio.datasets import read_dataset
 from fastfeat.cli import plots
 from fastfeat.cli.options import together
-from fastfeat.models.cache import digest
+from fastfeat.data.reader import read_dataset
+from fastfeat.parallel.cache import digest
 
 options = together(
     click.argument("data", type=click.Path(exists=True)),

@@ -13,13 +13,13 @@ from matplotlib.figure import Figure
 import fastfeat as ff
 from bench.experiments import Experiment, options, percent
 from fastfeat.audio.augmentation import AUGMENTATION_SETTINGS
-from fastfeat.models.cache import digest
-from fastfeat.models.calibration import head_fitter
-from fastfeat.models.corpus import Indices
-from fastfeat.models.folds import grouped_folds
-from fastfeat.models.head import Head
-from fastfeat.models.settings import resolve
-from fastfeat.models.training import describe
+from fastfeat.data.folds import grouped_folds
+from fastfeat.model.calibration import head_fitter
+from fastfeat.model.corpus import Indices
+from fastfeat.model.head import Head
+from fastfeat.model.settings import resolve
+from fastfeat.model.training import describe
+from fastfeat.parallel.cache import digest
 from fastfeat.storage import State
 
 CHOICES: dict[str, dict[str, Any]] = {

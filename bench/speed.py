@@ -20,7 +20,7 @@ import pytest
 
 from bench.pages import RESULTS, markdown, replace_block
 from fastfeat.kernels.dispatch import kernel_set
-from fastfeat.kernels.threads import thread_count
+from fastfeat.parallel.threads import thread_count
 
 Times = dict[str, float]  # each contender's best round, in seconds
 Suites = dict[str, dict[str, Times]]  # by suite, then workload

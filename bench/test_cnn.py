@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 from fastfeat import PatternCNN
-from fastfeat.kernels.threads import thread_count
-from fastfeat.models.settings import estimator_for, resolve
+from fastfeat.model.settings import estimator_for, resolve
+from fastfeat.parallel.threads import thread_count
 
 _PRESET = resolve("cnn")
 CNN = estimator_for(_PRESET, _PRESET["views"][0]).get_params()

@@ -10,7 +10,8 @@ from scipy.ndimage import gaussian_filter
 from bench import encoder_peers as peers
 from fastfeat import PatchEncoder
 from fastfeat.kernels.dispatch import kernels
-from fastfeat.kernels.threads import run_in_threads, thread_count
+from fastfeat.kernels.pool import run_in_threads
+from fastfeat.parallel.threads import thread_count
 from tests.reference import relative_error
 
 SPECTROGRAM = (1, 512, 1292, 1)

@@ -15,7 +15,7 @@ from nnAudio import features
 from threadpoolctl import threadpool_limits
 
 import fastfeat
-from fastfeat.audio.synthesis import compose
+from fastfeat.cli.music import compose
 
 RATE = 22_050
 PAPER_CQT = {"n_bins": 512, "bins_per_octave": 64}

@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import fastfeat
-from fastfeat.kernels.threads import thread_count
+from fastfeat.parallel.threads import thread_count
 
 # Points, features, centres and passes. No contender converges earlier.
 SIZES = {

@@ -14,16 +14,16 @@ from sklearn.metrics import confusion_matrix
 from bench.experiments import Experiment
 from fastfeat.audio.front_end import frame_rate, front_end_defaults
 from fastfeat.audio.listener import Heard, Listener
-from fastfeat.kernels.threads import map_in_threads
-from fastfeat.models.cache import digest
-from fastfeat.models.calibration import head_fitter
-from fastfeat.models.corpus import Corpus
-from fastfeat.models.folds import grouped_folds, linked_groups
-from fastfeat.models.patch_features import PatchFeatures
-from fastfeat.models.runner import Runner
-from fastfeat.models.settings import Settings, resolve
-from fastfeat.models.survey import Survey
-from fastfeat.models.training import CLIPS_TO_SAMPLE
+from fastfeat.data.folds import grouped_folds, linked_groups
+from fastfeat.model.calibration import head_fitter
+from fastfeat.model.corpus import Corpus
+from fastfeat.model.patch_features import PatchFeatures
+from fastfeat.model.settings import Settings, resolve
+from fastfeat.model.survey import Survey
+from fastfeat.model.training import CLIPS_TO_SAMPLE
+from fastfeat.parallel.cache import digest
+from fastfeat.parallel.runner import Runner
+from fastfeat.parallel.threads import map_in_threads
 
 Trial = dict[str, Any]  # overrides of the preset `wuelfing`
 

@@ -12,10 +12,10 @@ from fastfeat.errors import DataError as DataError
 from fastfeat.errors import FastfeatError as FastfeatError
 from fastfeat.errors import ModelFileError as ModelFileError
 from fastfeat.errors import SettingError as SettingError
-from fastfeat.models.classifier import AudioClassifier as AudioClassifier
-from fastfeat.models.encoder import AudioEncoder as AudioEncoder
-from fastfeat.models.loading import load as load
-from fastfeat.models.svm import LinearSVM as LinearSVM
+from fastfeat.linear.svm import LinearSVM as LinearSVM
+from fastfeat.model.classifier import AudioClassifier as AudioClassifier
+from fastfeat.model.encoder import AudioEncoder as AudioEncoder
+from fastfeat.model.loading import load as load
 from fastfeat.patches.encoder import PatchEncoder as PatchEncoder
 from fastfeat.patches.functions import extract_patches as extract_patches
 from fastfeat.patches.functions import nearest_centroid as nearest_centroid

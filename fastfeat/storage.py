@@ -22,11 +22,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from fastfeat.errors import ModelFileError
+from fastfeat.migrations import FORMAT_VERSION, migrate
 
 State = dict[str, Any]
 StrPath = str | os.PathLike[str]
 
-FORMAT_VERSION = 1
 MAX_BYTES = 2**31
 MAX_DOCUMENT_BYTES = 2**24
 _DOCUMENT = "model.json"
@@ -158,7 +158,8 @@ def read_model(path: StrPath) -> tuple[str, State]:
                 name = node.get(_ARRAY_KEY)
                 return _read_array(archive, unread.pop(name)) if isinstance(name, str) else node
 
-            return header["kind"], json.loads(text, object_hook=fetch)["state"]
+            kind, state = header["kind"], json.loads(text, object_hook=fetch)["state"]
+            return kind, migrate(kind, state, header["version"])
 
 
 @contextmanager

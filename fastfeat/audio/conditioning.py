@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import soxr
 
-from fastfeat.audio.sources import BLOCK_SAMPLES, Block, Samples, Undecodable
+from fastfeat.audio.decoders.sources import BLOCK_SAMPLES, Block, Samples, Undecodable
 
 # Peaks, as powers of two. Between the first two, power spectra are far inside float32's range.
 _FAINTEST, _LOUDEST, _LIFTED, _AUDIBLE = -40, 32, -30, -20

@@ -19,7 +19,8 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, NDArray
 from scipy import fft, sparse
 
-from fastfeat.audio.arguments import checked_count, checked_positive, checked_samples
+from fastfeat import checks
+from fastfeat.audio.frames import MAX_LENGTH, checked_samples
 from fastfeat.kernels.scaling import Floats
 
 C1_HZ = 440 * 2 ** (-45 / 12)
@@ -57,15 +58,15 @@ def cqt(
     Bin k is centred on `fmin * 2 ** (k / bins_per_octave)` Hz; `fmin` defaults to C1, 32.7 Hz.
     """
     signal = checked_samples(samples)
-    hop = checked_count("hop_length", hop_length)
-    n_bins = checked_count("n_bins", n_bins, most=2**13)
+    hop = checks.whole("hop_length", hop_length, most=MAX_LENGTH)
+    n_bins = checks.whole("n_bins", n_bins, most=2**13)
     stages = _plan(
-        checked_positive("rate", rate),
+        checks.positive("rate", rate),
         hop,
-        C1_HZ if fmin is None else checked_positive("fmin", fmin),
+        C1_HZ if fmin is None else checks.positive("fmin", fmin),
         n_bins,
-        checked_count("bins_per_octave", bins_per_octave, most=2**13),
-        checked_positive("filter_scale", filter_scale),
+        checks.whole("bins_per_octave", bins_per_octave, most=2**13),
+        checks.positive("filter_scale", filter_scale),
     )
     # Decimation smears the signal past its ends, and the stages below need that part too.
     spare = math.ceil(_DECIMATION_REACH / stages[-1].hop) if stages[-1].hop < hop else 0

@@ -8,10 +8,26 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfeat.audio.arguments import checked_count, checked_samples
+from fastfeat import checks
 from fastfeat.kernels.scaling import Floats
 
+MAX_LENGTH = 2**20  # of a frame or a hop, in samples
 _RUN_SAMPLES = 2**16
+
+
+def checked_samples(samples: ArrayLike) -> Floats:
+    """Return mono samples as contiguous float32."""
+    array = np.asarray(samples)
+    if array.ndim != 1 or array.dtype.kind not in "biuf":
+        raise ValueError(
+            f"samples must be a 1-D array of real numbers, not {array.dtype} of shape "
+            f"{array.shape}; read_audio((samples, rate)) mixes channels to mono"
+        )
+    with np.errstate(over="ignore"):
+        floats = np.ascontiguousarray(array, np.float32)
+    if not np.isfinite(floats).all():
+        raise ValueError("samples must be finite, and within the range of float32")
+    return floats
 
 
 class Frames:
@@ -20,11 +36,11 @@ class Frames:
     def __init__(
         self, samples: ArrayLike, n_fft: int, hop_length: int | None, win_length: int | None
     ) -> None:
-        self.n_fft = checked_count("n_fft", n_fft, least=2)
+        self.n_fft = checks.whole("n_fft", n_fft, least=2, most=MAX_LENGTH)
         win_length = self.n_fft if win_length is None else win_length
-        self._win_length = checked_count("win_length", win_length, least=2, most=self.n_fft)
+        self._win_length = checks.whole("win_length", win_length, least=2, most=self.n_fft)
         hop_length = max(1, self._win_length // 4) if hop_length is None else hop_length
-        self._hop = checked_count("hop_length", hop_length)
+        self._hop = checks.whole("hop_length", hop_length, most=MAX_LENGTH)
         self._signal = checked_samples(samples)
         self.count = 1 + len(self._signal) // self._hop
 

@@ -14,7 +14,7 @@ from scipy.ndimage import uniform_filter1d
 from fastfeat.audio import spectrograms
 from fastfeat.audio.band import BASE_RATE, Band
 from fastfeat.audio.constant_q import C1_HZ
-from fastfeat.audio.sources import Samples
+from fastfeat.audio.decoders.sources import Samples
 
 Spectrogram = NDArray[np.float32]
 View = Mapping[str, Any]

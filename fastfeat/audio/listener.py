@@ -14,10 +14,10 @@ import numpy as np
 from fastfeat.audio.augmentation import versions
 from fastfeat.audio.band import USABLE_SHARE, Band
 from fastfeat.audio.conditioning import resampled
+from fastfeat.audio.decoders.sources import Samples
 from fastfeat.audio.front_end import Spectrogram, view_spectrograms
 from fastfeat.audio.reading import Clip, clip_name, open_audio
 from fastfeat.audio.segments import Sound, equal_spans, evenly_spaced, find_sound
-from fastfeat.audio.sources import Samples
 from fastfeat.errors import AudioError, SettingError
 
 MIN_SECONDS = 0.05

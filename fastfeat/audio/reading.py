@@ -14,8 +14,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfeat.audio.conditioning import as_floats, as_mono, resampled
-from fastfeat.audio.decoding import open_file
-from fastfeat.audio.sources import MAX_CHANNELS, ArraySource, Block, Samples, Source, Undecodable
+from fastfeat.audio.decoders.files import open_file
+from fastfeat.audio.decoders.sources import (
+    MAX_CHANNELS,
+    ArraySource,
+    Block,
+    Samples,
+    Source,
+    Undecodable,
+)
 from fastfeat.errors import AudioError, AudioWarning
 
 MIN_RATE = 1_000

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from fastfeat.audio.sources import Samples
+from fastfeat.audio.decoders.sources import Samples
 
 FRAME_SECONDS = 0.02
 QUIET_FRAME_DB = 50  # a frame this far below its segment is a gap

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import fft, sparse
 
-from fastfeat.audio.arguments import checked_count, checked_positive
+from fastfeat import checks
 from fastfeat.audio.constant_q import cqt
 from fastfeat.audio.frames import Frames
 from fastfeat.kernels.scaling import Floats
@@ -39,7 +39,7 @@ def stft(
 
     The Hann window is `win_length` long (default: `n_fft`); the hop defaults to a quarter of it.
     """
-    checked_positive("rate", rate)
+    checks.positive("rate", rate)
     frames = Frames(samples, n_fft, hop_length, win_length)
     output = np.empty((frames.count, 1 + frames.n_fft // 2), np.float32)
     for run, windowed in frames.runs():
@@ -63,15 +63,15 @@ def mel(
 
     The bands are evenly spaced in mels from `fmin` to `fmax` Hz (default: half the rate).
     """
-    rate = checked_positive("rate", rate)
-    fmin = checked_positive("fmin", fmin, or_zero=True)
-    fmax = rate / 2 if fmax is None else checked_positive("fmax", fmax)
+    rate = checks.positive("rate", rate)
+    fmin = checks.number("fmin", fmin)
+    fmax = rate / 2 if fmax is None else checks.positive("fmax", fmax)
     if fmin >= min(fmax, rate / 2):
         raise ValueError(f"fmin={fmin:g} must be below fmax={fmax:g} and below half the rate")
-    n_mels = checked_count("n_mels", n_mels, most=MAX_BANDS)
+    n_mels = checks.whole("n_mels", n_mels, most=MAX_BANDS)
     frames = Frames(samples, n_fft, hop_length, win_length)
     bank = _mel_bank(rate, frames.n_fft, n_mels, fmin, fmax)
-    return _filtered(frames, bank, checked_positive("power", power))
+    return _filtered(frames, bank, checks.positive("power", power))
 
 
 def mfcc(
@@ -103,7 +103,7 @@ def mfcc(
 def mfcc_from_mel(mel_power: ArrayLike, n_mfcc: int = 20) -> Floats:
     """Return the orthonormal DCT of mel powers in decibels, floored 80 dB below their peak."""
     powers = _checked_powers("mel_power", mel_power, least_bins=1)
-    n_mfcc = checked_count("n_mfcc", n_mfcc, most=len(powers))
+    n_mfcc = checks.whole("n_mfcc", n_mfcc, most=len(powers))
     floor = max(_FLOOR_POWER, float(powers.max(initial=0)) * 10 ** (-_RANGE_DB / 10))
     floored = np.maximum(powers, floor)
     return _cepstral_basis(n_mfcc, len(powers)) @ np.log(floored, out=floored)
@@ -195,8 +195,8 @@ def _cepstral_basis(n_mfcc: int, n_mels: int) -> Floats:
 @lru_cache(maxsize=16)
 def _pitch_bank(rate: float, n_fft: int, n_chroma: int, tuning: float) -> Floats:
     """Return Ellis's chroma filters: a bump for each class, strongest around the fifth octave."""
-    rate = checked_positive("rate", rate)
-    n_chroma = checked_count("n_chroma", n_chroma, most=MAX_BANDS)
+    rate = checks.positive("rate", rate)
+    n_chroma = checks.whole("n_chroma", n_chroma, most=MAX_BANDS)
     if not isinstance(tuning, int | float | np.floating) or not abs(tuning) <= n_chroma:
         raise ValueError(f"tuning must be in fractions of a pitch class, not {tuning!r}")
     pitches: NDArray[np.float64] = np.empty(n_fft // 2 + 2)  # in classes above A0

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fastfeat.audio.band import BASE_RATE
-from fastfeat.audio.synthesis import STYLES, compose
 from fastfeat.cli.evaluating import summary, untrained
+from fastfeat.cli.music import STYLES, compose
 from fastfeat.cli.options import Job
-from fastfeat.models.corpus import Corpus
-from fastfeat.models.evaluation import train_and_test
+from fastfeat.evaluation.protocols import train_and_test
+from fastfeat.model.corpus import Corpus
 
 _TRAINING_PIECES, _TEST_PIECES = 20, 10  # of each style
 _SECONDS = 6.0

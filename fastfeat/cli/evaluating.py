@@ -11,12 +11,12 @@ from fastfeat.cli import inputs
 from fastfeat.cli.inspecting import listening
 from fastfeat.cli.options import Job, check_output
 from fastfeat.cli.terminal import printable
-from fastfeat.models.classifier import AudioClassifier
-from fastfeat.models.corpus import Corpus, source_file
-from fastfeat.models.encoder import AudioEncoder
-from fastfeat.models.evaluation import cross_validate, score_model, train_and_test
-from fastfeat.models.results import Evaluation
-from fastfeat.models.runner import Runner
+from fastfeat.evaluation.protocols import cross_validate, score_model, train_and_test
+from fastfeat.evaluation.results import Evaluation
+from fastfeat.model.classifier import AudioClassifier
+from fastfeat.model.corpus import Corpus, source_file
+from fastfeat.model.encoder import AudioEncoder
+from fastfeat.parallel.runner import Runner
 
 _FOLD_OPTIONS = ("folds", "repeats", "ignore_groups")
 _WIDEST_CONFUSION = 20  # classes

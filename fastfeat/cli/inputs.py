@@ -9,12 +9,12 @@ from typing import Any
 
 import click
 
-from fastfeat.audio.datasets import Dataset, read_dataset
-from fastfeat.audio.folders import AUDIO_SUFFIXES, find_audio
 from fastfeat.cli.terminal import Terminal
+from fastfeat.data.folders import AUDIO_SUFFIXES, find_audio
+from fastfeat.data.reader import Dataset, read_dataset
 from fastfeat.errors import DataError, ModelFileError
-from fastfeat.models.loading import load_plain
-from fastfeat.models.trained import TrainedEncoder, TrainedModel
+from fastfeat.model.loading import load_plain
+from fastfeat.model.trained import TrainedEncoder, TrainedModel
 
 
 def audio_files(paths: Sequence[str]) -> list[str]:

@@ -11,7 +11,7 @@ import fastfeat
 from fastfeat.cli.options import check_output
 from fastfeat.cli.terminal import printable
 from fastfeat.kernels.dispatch import kernel_set, runnable_sets
-from fastfeat.kernels.threads import thread_count
+from fastfeat.parallel.threads import thread_count
 
 if TYPE_CHECKING:
     from fastfeat.audio.listener import Listener
@@ -27,7 +27,7 @@ def inspect(
     file: str | None, preset: str | None, settings: dict[str, Any], plot: str | None
 ) -> None:
     from fastfeat.cli.inputs import model_file
-    from fastfeat.models.settings import resolve, storable
+    from fastfeat.model.settings import resolve, storable
 
     if file is None:
         if plot or not (preset or settings):

@@ -14,10 +14,10 @@ from typing import Any
 
 import click
 
-from fastfeat.audio.folders import AUDIO_SUFFIXES
 from fastfeat.cli.terminal import Terminal
+from fastfeat.data.folders import AUDIO_SUFFIXES
 from fastfeat.errors import FastfeatError
-from fastfeat.models.presets import PRESETS
+from fastfeat.model.presets import PRESETS
 
 _CONNECT_SECONDS = 10
 

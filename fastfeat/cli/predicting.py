@@ -12,8 +12,8 @@ from fastfeat.cli.formats import PRINTERS
 from fastfeat.cli.options import Job, check_output
 from fastfeat.cli.terminal import printable
 from fastfeat.errors import AudioError
-from fastfeat.models.runner import Runner
-from fastfeat.models.trained import Timeline
+from fastfeat.model.trained import Timeline
+from fastfeat.parallel.runner import Runner
 from fastfeat.storage import replacing
 
 

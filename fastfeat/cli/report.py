@@ -9,8 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from fastfeat import __version__
 from fastfeat.cli import plots
 from fastfeat.cli.inspecting import listening, setting_lines
-from fastfeat.models.results import Evaluation
-from fastfeat.models.settings import storable
+from fastfeat.evaluation.results import Evaluation
+from fastfeat.model.settings import storable
 from fastfeat.storage import replacing
 
 _MISTAKES = 20

@@ -9,10 +9,10 @@ from fastfeat.cli import inputs
 from fastfeat.cli.inspecting import listening
 from fastfeat.cli.options import Job, check_output
 from fastfeat.cli.terminal import printable
-from fastfeat.models.corpus import Corpus, source_file
-from fastfeat.models.jobs import learn_encoder, make_plan, train_model
-from fastfeat.models.runner import Runner
-from fastfeat.models.trained import TrainedEncoder
+from fastfeat.model.corpus import Corpus, source_file
+from fastfeat.model.jobs import learn_encoder, make_plan, train_model
+from fastfeat.model.trained import TrainedEncoder
+from fastfeat.parallel.runner import Runner
 from fastfeat.storage import write_model
 
 

@@ -32,7 +32,7 @@ from fastfeat.cnn.network import (
     unpack,
 )
 from fastfeat.errors import SettingError
-from fastfeat.kernels.threads import thread_count
+from fastfeat.parallel.threads import thread_count
 from fastfeat.storage import Saveable, State, checked_array, saved_settings, with_tuples
 
 Samples = ArrayLike | Sequence[ArrayLike]

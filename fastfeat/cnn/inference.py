@@ -11,7 +11,7 @@ import numpy as np
 from fastfeat.cnn.crops import require_finite, standardize, tiled
 from fastfeat.cnn.loops import infer
 from fastfeat.cnn.network import BLOCK, Array, Network, Place, aligned_zeros
-from fastfeat.kernels.threads import map_in_threads
+from fastfeat.parallel.threads import map_in_threads
 
 _CHUNK_FLOATS = 2**19  # activations for one task
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastfeat.kernels.pool import run_in_threads
 from fastfeat.kernels.scaling import Floats, finite_peak, safe_gain, to_float32
-from fastfeat.kernels.threads import run_in_threads
 
 _BATCH_VALUES = 2**19  # checking reads them twice, so they should stay in cache
 

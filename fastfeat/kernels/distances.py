@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastfeat.kernels.dispatch import kernels
+from fastfeat.kernels.pool import run_in_threads
 from fastfeat.kernels.scaling import Floats, finite_peak, safe_gain, to_float32
-from fastfeat.kernels.threads import run_in_threads
 
 Labels = NDArray[np.int32]
 

@@ -15,9 +15,9 @@ from fastfeat.kernels.batches import Batch, checked_batches
 from fastfeat.kernels.blas import blas_threads
 from fastfeat.kernels.dispatch import has_spare_adders, kernels
 from fastfeat.kernels.distances import BYTE_SIZES, search_form
+from fastfeat.kernels.pool import run_in_threads
 from fastfeat.kernels.scaling import Floats
 from fastfeat.kernels.tasks import SHORT_TASK, TASK_BYTES, Layout, Strip, cut_strips
-from fastfeat.kernels.threads import run_in_threads
 
 Doubles = NDArray[np.float64]
 

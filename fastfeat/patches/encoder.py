@@ -13,9 +13,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fastfeat import checks
 from fastfeat.kernels.encoding import FusedEncoder
 from fastfeat.kernels.scaling import Floats
-from fastfeat.patches import settings
 from fastfeat.patches.plain import PlainEncoder
 from fastfeat.patches.samples import Stack, as_stacks
 from fastfeat.patches.sampling import draw_patches
@@ -39,7 +39,7 @@ class PatchEncoder(PlainEncoder, Saveable, TransformerMixin, BaseEstimator):
         """Learn the whitening and the dictionary from `n_patches` patches of the samples."""
         self.check_settings()
         self._forget_columns()
-        recipe, rng = self._recipe(), settings.generator(self.random_state)
+        recipe, rng = self._recipe(), checks.generator(self.random_state)
         stacks = self._stacks(X, recipe.patch_shape, reset=True)
         for height, width in {stack.shape[1:3] for stack in stacks}:
             recipe.layout(height, width)
@@ -51,14 +51,14 @@ class PatchEncoder(PlainEncoder, Saveable, TransformerMixin, BaseEstimator):
         """Learn from all of these raw patches, (n, patch size), as `sample_patches` draws them."""
         self.check_settings()
         rows = check_array(patches, dtype=[np.float64, np.float32], ensure_all_finite=False)
-        size = self._check_patch_size(settings.whole("n_channels", n_channels))
+        size = self._check_patch_size(checks.whole("n_channels", n_channels))
         if rows.shape[1] != size:
             raise ValueError(
                 f"patches have {rows.shape[1]} values, but patch_shape={self.patch_shape} with "
                 f"n_channels={n_channels} has {size}"
             )
         self._forget_columns()
-        return self.learn(rows, settings.generator(self.random_state))
+        return self.learn(rows, checks.generator(self.random_state))
 
     @classmethod
     def from_arrays(

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastfeat import checks
 from fastfeat.kernels.distances import Labels, all_distances, find_nearest
 from fastfeat.kernels.scaling import Floats, finite_peak
-from fastfeat.patches import settings
+from fastfeat.parallel.threads import thread_count
 from fastfeat.patches.samples import as_stack
 from fastfeat.patches.sampling import patch_view
 
@@ -23,7 +24,7 @@ def nearest_centroid(
     >>> indices.tolist(), distances.tolist()
     ([0, 1], [1.0, 5.0])
     """
-    labels, distances = find_nearest(*_matrices(X, centroids), settings.threads(n_jobs))
+    labels, distances = find_nearest(*_matrices(X, centroids), thread_count(n_jobs))
     return labels, distances.astype(np.float32)
 
 
@@ -33,7 +34,7 @@ def triangle(X: ArrayLike, centroids: ArrayLike, *, n_jobs: int | None = None) -
     >>> triangle([[0, 0]], [[0, 1], [3, 4]]).tolist()
     [[2.0, 0.0]]
     """
-    n_threads = settings.threads(n_jobs)
+    n_threads = thread_count(n_jobs)
     return all_distances(*_matrices(X, centroids), n_threads, np.float32, triangle=True)
 
 
@@ -45,7 +46,7 @@ def extract_patches(
     >>> extract_patches([[1, 2, 3], [4, 5, 6]], (2, 2)).tolist()
     [[1.0, 2.0, 4.0, 5.0], [2.0, 3.0, 5.0, 6.0]]
     """
-    patch_shape, (down, across) = settings.pair("patch_shape", patch_shape), settings.steps(stride)
+    patch_shape, (down, across) = checks.pair("patch_shape", patch_shape), checks.steps(stride)
     stack = as_stack(np.asarray(sample)[None], patch_shape)
     finite_peak(stack, "the sample")
     view = patch_view(np.ascontiguousarray(stack, np.float32), patch_shape)[0, ::down, ::across]

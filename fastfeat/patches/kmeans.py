@@ -17,10 +17,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
+from fastfeat import checks
 from fastfeat.kernels.blas import blas_threads
 from fastfeat.kernels.distances import Frame, Labels, all_distances, find_nearest
 from fastfeat.kernels.scaling import Floats
-from fastfeat.patches import settings
+from fastfeat.parallel.threads import thread_count
 from fastfeat.patches.lloyd import Lloyd
 
 _TYPES = [np.float64, np.float32]
@@ -67,8 +68,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Cluster the rows of X, and keep the start that ends with the lowest inertia."""
-        n_clusters, n_starts = settings.whole("n_clusters", self.n_clusters), self._n_starts()
-        settings.choice("algorithm", self.algorithm, ("lloyd", "elkan"))
+        n_clusters, n_starts = checks.whole("n_clusters", self.n_clusters), self._n_starts()
+        checks.choice("algorithm", self.algorithm, ("lloyd", "elkan"))
         data = validate_data(self, X, dtype=_TYPES, ensure_all_finite=False)
         if len(data) < n_clusters:
             raise ValueError(f"n_samples={len(data)} should be >= n_clusters={n_clusters}")
@@ -76,12 +77,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         problem = Lloyd(
             frame.enter(data),
             n_clusters,
-            max_iter=settings.whole("max_iter", self.max_iter),
-            n_threads=settings.threads(self.n_jobs),
-            tol=settings.number("tol", self.tol),
+            max_iter=checks.whole("max_iter", self.max_iter),
+            n_threads=thread_count(self.n_jobs),
+            tol=checks.number("tol", self.tol),
             weights=weights,
         )
-        rng = settings.generator(self.random_state)
+        rng = checks.generator(self.random_state)
         lowest = np.inf
         for start in range(n_starts):
             centers, n_iter = problem.run(self._start(problem, data, frame, rng))
@@ -110,7 +111,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def transform(self, X: ArrayLike) -> NDArray[Any]:
         """Return the Euclidean distance from each row to each centre."""
         data = self._checked(X)
-        return all_distances(data, self.cluster_centers_, settings.threads(self.n_jobs), data.dtype)
+        return all_distances(data, self.cluster_centers_, thread_count(self.n_jobs), data.dtype)
 
     def score(
         self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
@@ -130,12 +131,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return validate_data(self, X, dtype=_TYPES, ensure_all_finite=False, reset=False)
 
     def _nearest(self, X: ArrayLike) -> tuple[Labels, NDArray[np.float64]]:
-        return find_nearest(self._checked(X), self.cluster_centers_, settings.threads(self.n_jobs))
+        return find_nearest(self._checked(X), self.cluster_centers_, thread_count(self.n_jobs))
 
     def _n_starts(self) -> int:
-        count = None if self.n_init == "auto" else settings.whole("n_init", self.n_init)
+        count = None if self.n_init == "auto" else checks.whole("n_init", self.n_init)
         if isinstance(self.init, str):
-            settings.choice("init", self.init, ("k-means++", "random", "bootstrap"))
+            checks.choice("init", self.init, ("k-means++", "random", "bootstrap"))
             return count or (10 if self.init == "random" else 1)
         return (count or 10) if callable(self.init) else 1
 
@@ -158,7 +159,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return frame.enter(centers)
 
     def _bootstrap_start(self, problem: Lloyd, rng: np.random.Generator) -> Floats:
-        count = settings.whole("bootstrap_components", self.bootstrap_components)
+        count = checks.whole("bootstrap_components", self.bootstrap_components)
         some = problem.rows[:: max(1, len(problem.rows) // 16384)].astype(np.float64)
         mean = some.mean(axis=0)
         some -= mean

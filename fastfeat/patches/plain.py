@@ -11,11 +11,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastfeat import checks
 from fastfeat.errors import SettingError
 from fastfeat.kernels.dispatch import kernel_set
 from fastfeat.kernels.encoding import FusedEncoder, Recipe
 from fastfeat.kernels.scaling import Floats, finite_peak
-from fastfeat.patches import settings
+from fastfeat.parallel.threads import thread_count
 from fastfeat.patches.learners import LEARNERS, learn_dictionary
 from fastfeat.patches.samples import Stack, as_stack, as_stacks, check_channels
 from fastfeat.patches.whitening import fit_whitening, normalize
@@ -56,17 +57,17 @@ class PlainEncoder:
         """Raise SettingError, a ValueError, for a setting that no data could make valid."""
         self._check_patch_size(1)
         for name in ("n_atoms", "n_patches", "max_iter", "bootstrap_components"):
-            settings.whole(name, getattr(self, name))
+            checks.whole(name, getattr(self, name))
         for name in ("variance_floor", "whiten_epsilon"):
-            settings.number(name, getattr(self, name), most=1e6)
-        settings.choice("learner", self.learner, LEARNERS)
-        settings.threads(self.n_jobs)
-        settings.seed(self.random_state)
+            checks.number(name, getattr(self, name), most=1e6)
+        checks.choice("learner", self.learner, LEARNERS)
+        thread_count(self.n_jobs)
+        checks.seed(self.random_state)
         is_share = isinstance(self.n_components, float | np.floating) and 0 < self.n_components < 1
         if self.n_components is not None and not is_share:
-            settings.whole("n_components, unless None or a share below 1,", self.n_components)
+            checks.whole("n_components, unless None or a share below 1,", self.n_components)
         if self.image_shape is not None:
-            settings.lengths("image_shape", self.image_shape, (2, 3))
+            checks.several("image_shape", self.image_shape, (2, 3), checks.whole)
         if self.n_patches < self.n_atoms:
             raise SettingError(
                 f"n_patches={self.n_patches} must be at least n_atoms={self.n_atoms}"
@@ -79,7 +80,7 @@ class PlainEncoder:
                 f"{len(patches)} patches are too few for n_atoms={self.n_atoms}; "
                 "give more samples or use fewer atoms"
             )
-        n_threads = settings.threads(self.n_jobs)
+        n_threads = thread_count(self.n_jobs)
         normalized, floor = normalize(patches, self.variance_floor, n_threads)
         whitening = fit_whitening(normalized, self.n_components, self.whiten_epsilon, n_threads)
         self.dictionary_, self.n_iter_ = learn_dictionary(
@@ -108,7 +109,7 @@ class PlainEncoder:
         """
         fused = self._fused()
         stack = as_stack(np.asarray(sample)[None], fused.recipe.patch_shape)
-        window, hop = settings.whole("window", window), settings.whole("hop", hop)
+        window, hop = checks.whole("window", window), checks.whole("hop", hop)
         return self._encode(fused, [stack], window, hop)
 
     def to_state(self) -> State:
@@ -130,13 +131,13 @@ class PlainEncoder:
         several = isinstance(self.pooling, tuple | list) and self.pooling
         names = several or [self.pooling]
         return Recipe(
-            settings.pair("patch_shape", self.patch_shape),
-            settings.steps(self.stride),
-            settings.pair("grid", self.grid),
-            tuple(settings.choice("pooling", name, ("mean", "max", "std")) for name in names),
-            settings.choice("activation", self.activation, ("triangle", "hard", "threshold")),
-            settings.number("threshold", self.threshold, least=-1e30),
-            settings.choice("precision", self.precision, ("float32", "int8")),
+            checks.pair("patch_shape", self.patch_shape),
+            checks.steps(self.stride),
+            checks.pair("grid", self.grid),
+            tuple(checks.choice("pooling", name, ("mean", "max", "std")) for name in names),
+            checks.choice("activation", self.activation, ("triangle", "hard", "threshold")),
+            checks.number("threshold", self.threshold, least=-1e30),
+            checks.choice("precision", self.precision, ("float32", "int8")),
         )
 
     def _check_patch_size(self, n_channels: int) -> int:
@@ -153,7 +154,7 @@ class PlainEncoder:
         self.dictionary_ = checked_array(state, "dictionary", (None, None), np.float32)
         self.projection_ = checked_array(state, "projection", (None, None), np.float32)
         self.mean_ = checked_array(state, "mean", (None,), np.float32)
-        self.variance_floor_ = settings.number("variance_floor", state["variance_floor"], 0, 1e300)
+        self.variance_floor_ = checks.number("variance_floor", state["variance_floor"], 0, 1e300)
         self._check_arrays()
         return self
 
@@ -187,4 +188,4 @@ class PlainEncoder:
         self, fused: FusedEncoder, stacks: list[Stack], window: int | None = None, hop: int = 1
     ) -> Floats:
         check_channels(stacks, len(self.mean_) // math.prod(fused.recipe.patch_shape))
-        return fused.encode(stacks, window, hop, settings.threads(self.n_jobs))
+        return fused.encode(stacks, window, hop, thread_count(self.n_jobs))

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
+from fastfeat import checks
 from fastfeat.kernels.scaling import finite_peak
-from fastfeat.patches import settings
 from fastfeat.patches.samples import Stack, as_stacks, check_channels
 
 
@@ -30,7 +30,7 @@ def sample_patches(
     If there are at most `n_patches` positions, each is returned once. The result is float32,
     or float64 for samples of a type that float32 cannot hold.
     """
-    patch_shape = settings.pair("patch_shape", patch_shape)
+    patch_shape = checks.pair("patch_shape", patch_shape)
     return draw_patches(as_stacks(samples, patch_shape), patch_shape, n_patches, rng)
 
 
@@ -44,8 +44,8 @@ def draw_patches(
     check_channels(stacks, stacks[0].shape[3])
     views = [patch_view(stack, patch_shape) for stack in stacks]
     edges = np.cumsum([0] + [view[..., 0, 0, 0].size for view in views])
-    count = min(settings.whole("n_patches", n_patches), edges[-1])
-    chosen = np.sort(settings.generator(rng).choice(edges[-1], count, replace=False, shuffle=False))
+    count = min(checks.whole("n_patches", n_patches), edges[-1])
+    chosen = np.sort(checks.generator(rng).choice(edges[-1], count, replace=False, shuffle=False))
     cuts = np.searchsorted(chosen, edges)
     exact = all(np.can_cast(stack.dtype, np.float32) for stack in stacks)
     patches = np.empty((count, *views[0].shape[3:]), np.float32 if exact else np.float64)

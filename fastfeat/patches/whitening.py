@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastfeat.kernels.blas import blas_threads
+from fastfeat.kernels.pool import run_in_threads
 from fastfeat.kernels.scaling import Floats, finite_peak, safe_gain, to_float32
-from fastfeat.kernels.threads import map_in_threads, run_in_threads
+from fastfeat.parallel.threads import map_in_threads
 
 # Eigenvalues below this share of their mean are rounding noise.
 _LEAST_EPSILON = 1e-6

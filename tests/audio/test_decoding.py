@@ -18,9 +18,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastfeat import AudioError, AudioWarning, read_audio
-from fastfeat.audio import ffmpeg
+from fastfeat.audio.decoders import ffmpeg
 from fastfeat.audio.reading import Excerpt, open_audio
-from fastfeat.audio.synthesis import compose
+from fastfeat.cli.music import compose
 from tests import awkward
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastfeat import AudioError, AudioWarning, read_audio
+from fastfeat.audio.decoders.sources import BLOCK_SAMPLES
 from fastfeat.audio.reading import Excerpt, clip_name, open_audio
-from fastfeat.audio.sources import BLOCK_SAMPLES
 
 pytestmark = pytest.mark.filterwarnings("error")
 

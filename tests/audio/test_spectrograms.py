@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fastfeat import chroma, cqt, mel, mfcc, stft
 from fastfeat.audio import constant_q
 from fastfeat.audio.spectrograms import chroma_from_stft, mfcc_from_mel
-from fastfeat.audio.synthesis import compose
+from fastfeat.cli.music import compose
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_fft=", "ignore:Empty filters")
 

@@ -4,8 +4,8 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 import fastfeat as ff
-from fastfeat.models.corpus import Corpus
-from fastfeat.models.evaluation import cross_validate, score_model, train_and_test
+from fastfeat.evaluation.protocols import cross_validate, score_model, train_and_test
+from fastfeat.model.corpus import Corpus
 from tests import sounds
 from tests.sounds import TINY
 

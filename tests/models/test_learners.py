@@ -4,9 +4,9 @@ from scipy.special import softmax
 from sklearn.linear_model import Ridge
 from sklearn.tree import DecisionTreeClassifier
 
-from fastfeat.models import ridge
-from fastfeat.models.calibration import fit_sharpness
-from fastfeat.models.learners import fit_estimator
+from fastfeat.linear import ridge
+from fastfeat.model.calibration import fit_sharpness
+from fastfeat.model.learners import fit_estimator
 
 
 @pytest.mark.parametrize("share", [1, 0.6])

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from fastfeat.errors import SettingError
-from fastfeat.models.network_features import class_subsets
-from fastfeat.models.presets import PRESETS
-from fastfeat.models.settings import resolve
+from fastfeat.model.network_features import class_subsets
+from fastfeat.model.presets import PRESETS
+from fastfeat.model.settings import resolve
 
 GTZAN = "blues classical country disco hiphop jazz metal pop reggae rock"
 

@@ -1,0 +1,1 @@
+"""The sources of samples: libsndfile, FFmpeg and arrays in memory."""

@@ -1,0 +1,1 @@
+"""One table of clips: reading it from folders and manifests, and splitting it."""

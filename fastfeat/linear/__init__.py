@@ -1,0 +1,1 @@
+"""Linear learners: ridge regression and the support vector machine."""

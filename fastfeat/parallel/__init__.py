@@ -1,0 +1,1 @@
+"""Threads, helper processes, clusters, and the runner that spreads a job over them."""

@@ -1,0 +1,70 @@
+import os
+import signal
+from collections import Counter
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from distributed import Client, LocalCluster
+from joblib import parallel_config
+
+import fastfeat as ff
+from fastfeat.cli.main import main
+from fastfeat.parallel.cluster import map_on_cluster
+from tests.sounds import TINY
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+class Parcel:
+    def __init__(self):
+        self.arrival = None
+
+    def __setstate__(self, state):
+        self.arrival = os.urandom(8)
+
+    def __call__(self, item):
+        return os.getpid(), self.arrival
+
+
+def test_the_task_reaches_each_worker_once(client):
+    arrivals = set(map_on_cluster(Parcel(), range(200), client))
+    assert set(Counter(pid for pid, _ in arrivals).values()) == {1}
+    assert os.getpid() not in dict(arrivals)
+
+
+def test_a_cluster_trains_the_model_of_a_local_run(client, model, library):
+    _, paths, labels = library
+    with parallel_config(backend="dask"):
+        remote = ff.AudioClassifier(settings=TINY).fit(paths, labels)
+    assert np.array_equal(remote.encoder_.transform(paths), model.encoder_.transform(paths))
+    np.testing.assert_allclose(remote.predict_proba(paths), model.predict_proba(paths), atol=1e-6)
+
+
+def test_the_scheduler_option_takes_relative_paths_and_names_bad_files(
+    client, model_file, library, monkeypatch
+):
+    monkeypatch.chdir(library[0])
+    command = ["predict", str(model_file), "hum", "missing.wav", "--format", "jsonl"]
+    local = CliRunner().invoke(main, command)
+    remote = CliRunner().invoke(main, [*command, "--scheduler", client.scheduler.address])
+    assert (remote.exit_code, remote.stdout) == (1, local.stdout)
+
+
+def test_a_killed_worker_does_not_change_the_features(client, model, library):
+    paths = library[1] * 8
+    victim = min(client.run(os.getpid).values())
+
+    def kill(title, done, total):
+        if done == 20:
+            os.kill(victim, signal.SIGKILL)
+
+    with parallel_config(backend="dask"):
+        features = model.encoder_.set_params(progress=kill).transform(paths)
+    assert np.array_equal(features, model.encoder_.transform(paths))
+    assert victim not in client.run(os.getpid).values()
