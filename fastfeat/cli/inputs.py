@@ -10,8 +10,9 @@ from typing import Any
 import click
 
 from fastfeat.cli.terminal import Terminal
+from fastfeat.data.dataset import Dataset
 from fastfeat.data.folders import AUDIO_SUFFIXES, find_audio
-from fastfeat.data.reader import Dataset, read_dataset
+from fastfeat.data.reader import read_dataset
 from fastfeat.errors import DataError, ModelFileError
 from fastfeat.model.loading import load_plain
 from fastfeat.model.trained import TrainedEncoder, TrainedModel

@@ -5,52 +5,14 @@ from __future__ import annotations
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable
 from functools import cache
-from itertools import compress
 
 from fastfeat.audio.reading import Excerpt
+from fastfeat.data.dataset import Dataset
 from fastfeat.data.folders import AUDIO_SUFFIXES, find_classes
 from fastfeat.data.manifests import Row, read_manifest
 from fastfeat.errors import DataError
-
-
-@dataclass(frozen=True)
-class Dataset:
-    """Clips, each with a label, a group (None: one of its own) and a split ("": none)."""
-
-    clips: list[str | Excerpt]
-    labels: list[str]
-    groups: list[str | None]
-    splits: list[str]
-    notes: list[str] = field(default_factory=list)  # lines to show the user
-
-    def __len__(self) -> int:
-        return len(self.clips)
-
-    @property
-    def split_names(self) -> list[str]:
-        """The named splits, sorted."""
-        return sorted(set(self.splits) - {""})
-
-    def select(self, names: Sequence[str]) -> Dataset:
-        """Return the clips of the named splits, in their order here; "all" is every clip."""
-        wanted = {name.strip().lower() for name in ([names] if isinstance(names, str) else names)}
-        known = self.split_names
-        unknown = sorted(wanted - {*known, "all"})
-        if unknown or not wanted:
-            problem = f"no split is called {unknown[0]!r}" if unknown else "no split is named"
-            choices = f"choose from {', '.join(known)} or all"
-            raise DataError(f"{problem}; {choices if known else 'the data has none, so use all'}")
-        keep = ["all" in wanted or split in wanted for split in self.splits]
-        return Dataset(
-            list(compress(self.clips, keep)),
-            list(compress(self.labels, keep)),
-            list(compress(self.groups, keep)),
-            list(compress(self.splits, keep)),
-            self.notes,
-        )
 
 
 def read_dataset(path: str | os.PathLike[str], depth: int = 1) -> Dataset:
@@ -86,7 +48,8 @@ def read_dataset(path: str | os.PathLike[str], depth: int = 1) -> Dataset:
         [row.label for row in rows],
         [group_of.get(_group_key(row), row.group) or None for row in rows],
         [row.split for row in rows],
-        notes + _doubts(rows, repeated),
+        [""] * len(rows),
+        notes=notes + _doubts(rows, repeated),
     )
 
 

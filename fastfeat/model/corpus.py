@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastfeat.audio.reading import Clip, Excerpt
-from fastfeat.data.reader import Dataset
+from fastfeat.data.dataset import Dataset
 from fastfeat.errors import DataError
 
 Indices = NDArray[np.intp]
