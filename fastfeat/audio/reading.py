@@ -25,7 +25,7 @@ from fastfeat.audio.decoders.sources import (
 )
 from fastfeat.errors import AudioError, AudioWarning
 
-MIN_RATE = 1_000
+MIN_RATE = 100
 MAX_RATE = 768_000
 MAX_SECONDS = 1e9
 _SLACK_SECONDS = 0.25  # lossy codecs pad the length that they state, and people round theirs
@@ -64,7 +64,7 @@ class AudioStream:
 
     def __init__(self, name: str, source: Source, start: float, end: float | None) -> None:
         if not MIN_RATE <= source.rate <= MAX_RATE:
-            raise Undecodable(f"a rate of {source.rate:,} Hz is outside 1 to 768 kHz")
+            raise Undecodable(f"a rate of {source.rate:,} Hz is outside 100 Hz to 768 kHz")
         if source.channels > MAX_CHANNELS:
             raise Undecodable(f"{source.channels:,} channels are over the limit of {MAX_CHANNELS}")
         self._name = name

@@ -14,7 +14,7 @@ from fastfeat.audio.reading import Excerpt, clip_name, open_audio
 pytestmark = pytest.mark.filterwarnings("error")
 
 RATE = 22_050
-RATES = st.sampled_from([1000, 8000, 11_025, 22_050, 44_100, 44_101, 48_000, 192_000])
+RATES = st.sampled_from([100, 250, 1000, 8000, 11_025, 22_050, 44_100, 44_101, 48_000, 192_000])
 NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, (3 * BLOCK_SAMPLES, 2))
 
 
@@ -49,7 +49,7 @@ def test_an_offset_makes_no_click_at_the_ends():
 
 @pytest.mark.parametrize(
     ("shape", "rate", "new_rate"),
-    [((4000,), 1000, 768_000), ((20_000, 64), 8000, 48_000), ((10**6,), 768_000, 1000)],
+    [((400,), 100, 768_000), ((20_000, 64), 8000, 48_000), ((10**6,), 768_000, 100)],
 )
 def test_blocks_are_bounded_whatever_the_rates_and_channels(shape, rate, new_rate):
     with open_audio((np.resize(NOISE, shape), rate)) as stream:
@@ -134,7 +134,7 @@ def test_blocks_never_share_memory_with_the_callers_array():
         ((np.zeros(9, complex), RATE), "real numbers"),
         (([[1, 2], [3]], RATE), "differ in length"),
         ((np.array([0, np.nan]), RATE), "NaN or infinite"),
-        ((NOISE, 999), "outside 1 to 768 kHz"),
+        ((NOISE, 99), "outside 100 Hz to 768 kHz"),
         ((NOISE, 44.1), "whole number"),
         ((NOISE, np.nan), "whole number"),
         ((NOISE, None), "whole number"),
