@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastfeat import checks
 from fastfeat.errors import SettingError
 
 Array = NDArray[Any]
@@ -137,11 +137,7 @@ def hidden_layer(network: Network, index: int) -> Place:
     places = [output_of(layer) for layer in convolutions]
     if len(network.pooling):
         places.append((head["source"], 1, head["span"]))
-    if not isinstance(index, Integral) or not -len(places) <= index < len(places):
-        raise SettingError(
-            f"layer cannot be {index!r}; use 0 to {len(places) - 1}, or -1 for the last hidden one"
-        )
-    return places[index]
+    return places[checks.whole("layer", index, -len(places), len(places) - 1)]
 
 
 def aligned_zeros(*shape: int) -> Array:

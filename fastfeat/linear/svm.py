@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import warnings
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fastfeat import checks
 from fastfeat.parallel.threads import thread_count
 
 
+def checked_weights(sample_weight: ArrayLike | None, n_samples: int) -> NDArray[np.float64]:
+    """Return a weight for each sample, from None, one number or one for each."""
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, float)
+    if weights.shape not in [(), (n_samples,)]:
+        checks.refuse("the shape of sample_weight", f"({n_samples},)", weights.shape)
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        checks.refuse("sample_weight", "finite, zero or more, and not all zero", sample_weight)
+    return np.full(n_samples, weights)
+
+
+@dataclass(eq=False, repr=False)
 class LinearSVM(ClassifierMixin, BaseEstimator):
     """One-vs-rest linear SVM with the squared hinge loss: `LinearSVC`'s problem, in float32.
 
@@ -44,39 +54,28 @@ class LinearSVM(ClassifierMixin, BaseEstimator):
     ['up']
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "C": [Interval(Real, 0, None, closed="neither")],
-        "class_weight": [None, dict, StrOptions({"balanced"})],
-        "tol": [Interval(Real, 0, None, closed="neither")],
-        "max_iter": [Interval(Integral, 1, 2**31, closed="left")],
-        "fit_intercept": ["boolean"],
-        "random_state": ["random_state"],
-        "n_jobs": [None, Integral],
-    }
-
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        class_weight: dict[Any, float] | str | None = None,
-        tol: float = 1e-3,
-        max_iter: int = 1000,
-        fit_intercept: bool = True,
-        random_state: int | np.random.RandomState | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.C = C
-        self.class_weight = class_weight
-        self.tol = tol
-        self.max_iter = max_iter
-        self.fit_intercept = fit_intercept
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    C: float = 1.0
+    _: KW_ONLY
+    class_weight: dict[Any, float] | str | None = None
+    tol: float = 1e-3
+    max_iter: int = 1000
+    fit_intercept: bool = True
+    random_state: int | np.random.RandomState | None = None
+    n_jobs: int | None = None
 
     def check_settings(self) -> None:
-        """Raise ValueError if a setting is unusable. Needs no data."""
-        self._validate_params()
+        """Raise SettingError, a ValueError, if a setting is unusable. Needs no data."""
+        checks.positive("C", self.C)
+        checks.positive("tol", self.tol)
+        checks.whole("max_iter", self.max_iter)
+        checks.flag("fit_intercept", self.fit_intercept)
+        checks.seed(self.random_state)
         thread_count(self.n_jobs)
+        if isinstance(self.class_weight, dict):
+            for factor in self.class_weight.values():
+                checks.number("each factor of class_weight", factor)
+        elif self.class_weight is not None:
+            checks.choice("class_weight, unless None or a dict,", self.class_weight, ["balanced"])
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to the rows of `X`, which is not copied if it is float32 and C-ordered."""
@@ -88,9 +87,7 @@ class LinearSVM(ClassifierMixin, BaseEstimator):
             self, X, y, dtype=np.float32, order="C", ensure_all_finite=False
         )
         check_classification_targets(labels)
-        row_weights = _check_sample_weight(
-            sample_weight, rows, dtype=float, ensure_non_negative=True
-        )
+        row_weights = checked_weights(sample_weight, len(rows))
         classes, codes = np.unique(labels, return_inverse=True)
         if np.count_nonzero(np.bincount(codes, row_weights)) < 2:
             raise ValueError("y has only one class with a weight above zero; two are needed")
@@ -101,7 +98,7 @@ class LinearSVM(ClassifierMixin, BaseEstimator):
             bias=float(self.fit_intercept),
             tol=float(self.tol),
             max_iter=int(self.max_iter),
-            seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
+            seed=int(checks.generator(self.random_state).integers(2**31)),
             n_threads=thread_count(self.n_jobs),
         )
         if n_iter.max() > self.max_iter:
@@ -139,8 +136,6 @@ class LinearSVM(ClassifierMixin, BaseEstimator):
             factors = compute_class_weight(self.class_weight, classes=classes, y=classes)
         else:
             factors = np.ones(len(classes))
-        if not (np.isfinite(factors) & (factors >= 0)).all():
-            raise ValueError("class_weight must hold finite factors of zero or more")
         if len(classes) == 2:
             signed = np.where(codes == 1, factors[1], -factors[0])[None]
         else:  # as in LIBLINEAR, "the rest" is not weighted

@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -6,6 +8,8 @@ import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastfeat import PatternCNN
+from fastfeat.cnn.plain import PlainNetwork
+from fastfeat.errors import SettingError
 from fastfeat.storage import read_model
 from tests.cnn.interrupts import ctrl_c
 from tests.cnn.reference import forward
@@ -157,19 +161,28 @@ def test_ctrl_c_stops_training(model, n_jobs):
         ({"maps": ()}, "maps"),
         ({"maps": (3, 0, 4)}, "maps"),
         ({"maps": (10**5, 10**5, 3)}, "limit"),
-        ({"widths": (10, 10)}, "each of the 3 layers"),
+        ({"widths": (10, 10)}, "widths must be a list of 3 values"),
         ({"hops": 1.5}, "hops"),
         ({"n_frames": 100}, "convolution 3 is 10 wide but its input has 4 frames"),
         ({"pooling": "median"}, "mean, max, std"),
         ({"pooling": ("max", "max")}, "pooling"),
         ({"activation": "gelu"}, "activation"),
         ({"dropout": 1}, "dropout"),
-        ({"layer": 3}, "0 to 2"),
+        ({"layer": 3}, "layer .* -3 to 2"),
         ({"n_jobs": 0}, "n_jobs"),
+        ({"maps": (3, (4, 5))}, "maps"),
+        ({"momentum": 1.0}, "momentum must be below 1"),
+        ({"centering": np.nan}, "centering"),
+        ({"learning_rate": 0}, "learning_rate"),
+        ({"optimizer": None}, "optimizer"),
+        ({"schedule": "linear"}, "constant, cosine"),
+        ({"max_epochs": 2.5}, "max_epochs"),
+        ({"band_shift": -1}, "band_shift"),
+        ({"random_state": "seven"}, "random_state"),
     ],
 )
 def test_bad_settings_are_found_without_data(settings, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(SettingError, match=message):
         PatternCNN(**settings).check_settings()
 
 
@@ -189,6 +202,31 @@ def test_bad_samples_are_refused(model, sample, message):
         fit(X, [0, 1])
     with pytest.raises(ValueError, match=message):
         model.predict(X)
+
+
+def test_the_plain_network_learns_what_the_estimator_does(model):
+    X, y = ripples()
+    codes = np.unique(y, return_inverse=True)[1]
+    plain = PlainNetwork(**model.get_params()).learn(list(X), 2 * codes, np.ones(len(X)))
+    np.testing.assert_array_equal(plain.transform(X), model.transform(X))
+    assert plain.to_state()["classes"] == [0, 2, 4]
+
+
+def test_the_plain_network_loads_without_numba_and_runs_without_scikit_learn(model, tmp_path):
+    model.save(tmp_path / "net.ffm")
+    script = """
+import sys, numpy as np
+from fastfeat.cnn.plain import PlainNetwork
+from fastfeat.storage import read_model
+network = PlainNetwork.from_state(read_model(sys.argv[1])[1])
+assert "numba" not in sys.modules
+print(network.transform([np.eye(13)])[0].tolist())
+assert "sklearn" not in sys.modules
+"""
+    output = subprocess.check_output(
+        [sys.executable, "-c", script, tmp_path / "net.ffm"], text=True
+    )
+    assert output.strip() == str(model.transform([np.eye(13)])[0].tolist())
 
 
 def test_saving_and_pickling_keep_every_bit(model, tmp_path):

@@ -11,7 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastfeat import LinearSVM
+from fastfeat import LinearSVM, PatternCNN
+from fastfeat.errors import SettingError
 from tests.cnn.interrupts import ctrl_c
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -73,6 +74,32 @@ def test_weights_mean_what_they_do_in_linear_svc(n_rows, n_features, C, n_classe
     ours = LinearSVM(C, tol=1e-8, random_state=0, **settings).fit(X, y, sample_weight)
     theirs = exact(C=C, **settings).fit(X, y, sample_weight)
     np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"C": 0},
+        {"tol": np.nan},
+        {"max_iter": 1.5},
+        {"fit_intercept": "no"},
+        {"class_weight": "even"},
+        {"class_weight": {0: -1}},
+        {"random_state": -1},
+        {"n_jobs": 0},
+    ],
+    ids=str,
+)
+def test_a_bad_setting_is_refused_by_name(setting):
+    with pytest.raises(SettingError, match=next(iter(setting))):
+        LinearSVM(**setting).fit([[0], [1]], [0, 1])
+
+
+@pytest.mark.parametrize("kind", [LinearSVM, PatternCNN])
+@pytest.mark.parametrize("weights", [[1], [[1, 1]], [1, -1], [1, np.nan], [1, np.inf], [0, 0]])
+def test_bad_sample_weights_are_refused(kind, weights):
+    with pytest.raises(SettingError, match="sample_weight"):
+        kind().fit([[0], [1]], [0, 1], weights)
 
 
 def test_unscaled_features_converge():
