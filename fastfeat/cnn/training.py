@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 from fastfeat.cnn.loops import Epoch, train
 from fastfeat.cnn.network import BLOCK, Array, Network, aligned_zeros, pack
 from fastfeat.cnn.optimizers import Optimizer
+from fastfeat.kernels.jit import run_stoppably
 
 _MAX_SHARDS = 8
 _COST_FOR_A_THREAD = 4e6  # multiply-adds forwards in each batch; less is not worth the waiting
@@ -70,10 +70,4 @@ class Trainer:
                 do(thread, phase * n_shards + first, phase * n_shards + last)
 
         do(0, 0, 0)  # compile here, where Ctrl-C can interrupt it
-        with ThreadPoolExecutor(n_threads - 1) as pool:
-            try:
-                helpers = pool.map(work, range(1, n_threads))
-                work(0)
-                list(helpers)
-            finally:
-                barrier.abort()
+        run_stoppably(work, n_threads, barrier.abort)

@@ -9,13 +9,12 @@ division of the classes among threads gives the same bits.
 from __future__ import annotations
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfeat.kernels.jit import jit, jit_inner
+from fastfeat.kernels.jit import jit, jit_inner, run_stoppably
 
 Array = NDArray[Any]
 
@@ -69,13 +68,11 @@ def solve(
 
     # Compile here, where Ctrl-C can interrupt it: with the flag raised, a solver does no work.
     solver(problem._replace(stop=np.ones(1, bool)), costs[:1])
-    # Even one share runs on a thread, which leaves this one free to feel Ctrl-C.
     shares = np.array_split(costs, min(n_threads, len(costs)))
-    with ThreadPoolExecutor(len(shares)) as pool:
-        try:
-            weights, n_iter = zip(*pool.map(solver, [problem] * len(shares), shares), strict=True)
-        finally:
-            problem.stop[0] = True
+    results = run_stoppably(
+        lambda thread: solver(problem, shares[thread]), len(shares), lambda: problem.stop.fill(True)
+    )
+    weights, n_iter = zip(*results, strict=True)
     return np.concatenate(weights), np.concatenate(n_iter)
 
 

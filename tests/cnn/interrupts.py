@@ -1,6 +1,8 @@
 import signal
 import threading
+import time
 from contextlib import contextmanager
+from unittest import mock
 
 import pytest
 
@@ -18,3 +20,20 @@ def ctrl_c(after=0.3):
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)
     assert set(threading.enumerate()) <= threads
+
+
+@contextmanager
+def ctrl_c_as_a_thread_starts():
+    """The same, where `Thread.start` waits for a new thread that a busy machine holds back."""
+    start, bootstrap = threading.Thread.start, threading.Thread._bootstrap
+
+    def interrupted(thread):
+        with mock.patch.object(thread._started, "wait", side_effect=KeyboardInterrupt):
+            start(thread)
+
+    def late(thread):
+        time.sleep(0.2)
+        bootstrap(thread)
+
+    with mock.patch.multiple(threading.Thread, start=interrupted, _bootstrap=late), ctrl_c(after=0):
+        yield

@@ -11,7 +11,7 @@ from fastfeat import PatternCNN
 from fastfeat.cnn.plain import PlainNetwork
 from fastfeat.errors import SettingError
 from fastfeat.storage import read_model
-from tests.cnn.interrupts import ctrl_c
+from tests.cnn.interrupts import ctrl_c, ctrl_c_as_a_thread_starts
 from tests.cnn.reference import forward
 
 WIDE = {
@@ -153,6 +153,11 @@ def test_ctrl_c_stops_training(model, n_jobs):
     X, y = ripples()
     with ctrl_c():
         fit(X, y, **{**model.get_params(), "max_epochs": 10**9, "n_jobs": n_jobs})
+
+
+def test_ctrl_c_while_a_thread_starts_leaves_none_running():
+    with ctrl_c_as_a_thread_starts():
+        fit(*ripples(), **WIDE, n_jobs=2)
 
 
 @pytest.mark.parametrize(

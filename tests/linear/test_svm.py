@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastfeat import LinearSVM, PatternCNN
 from fastfeat.errors import SettingError
-from tests.cnn.interrupts import ctrl_c
+from tests.cnn.interrupts import ctrl_c, ctrl_c_as_a_thread_starts
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -132,11 +132,12 @@ def test_running_out_of_iterations_warns():
         assert LinearSVM(max_iter=2).fit(*blobs(60, 150, 3)).n_iter_ == 2
 
 
-def test_ctrl_c_stops_the_solver_threads():
+@pytest.mark.parametrize("interrupt", [ctrl_c, ctrl_c_as_a_thread_starts])
+def test_ctrl_c_stops_the_solver_threads(interrupt):
     X, y = blobs(100, 150, 3)
     LinearSVM().fit(X, y)
     endless = LinearSVM(1e9, max_iter=2**30)  # each row comes twice, under two labels
-    with ctrl_c():
+    with interrupt():
         endless.fit(np.r_[X[:50], X[:50]], y)
 
 
