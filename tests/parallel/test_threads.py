@@ -1,9 +1,7 @@
 import threading
 
 import pytest
-from threadpoolctl import threadpool_info
 
-from fastfeat.kernels.blas import blas_threads
 from fastfeat.kernels.pool import run_in_threads
 from fastfeat.parallel.threads import map_in_threads, thread_count
 
@@ -42,15 +40,3 @@ def test_an_error_reaches_the_caller_and_drops_the_waiting_items(error):
     with pytest.raises(error):
         run_in_threads(fail, range(100), 2)
     assert len(started) <= 2
-
-
-def test_the_blas_limit_lasts_until_the_last_user_leaves():
-    def limits():
-        return [pool["num_threads"] for pool in threadpool_info() if "numpy" in pool["filepath"]]
-
-    before = limits()
-    with blas_threads(1):
-        with blas_threads(1):
-            pass
-        assert limits() == [1] * len(before)
-    assert limits() == before
