@@ -6,16 +6,17 @@ import pickle
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, TypeVar
 
-from distributed import WorkerPlugin, get_worker
+from distributed import WorkerPlugin, get_worker, worker_client
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class _Parcel(WorkerPlugin):
+class _SharedFunction(WorkerPlugin):
     """A function that the scheduler hands to each worker once, also to those that join later."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
@@ -31,22 +32,32 @@ def map_on_cluster(
 ) -> Generator[Result]:
     """Yield results in order. Dask runs again whatever a lost worker had."""
     name = f"fastfeat-{uuid.uuid4().hex}"
-    client.register_plugin(_Parcel(function), name=name)
+    client.register_plugin(_SharedFunction(function), name=name)
     ahead = 8 * max(4, sum(client.nthreads().values()))
     running: deque[Any] = deque()
     try:
-        for item in items:
-            # Pickled, so that Dask does not take a path for a key or a pair for a task.
-            running.append(client.submit(_call, name, pickle.dumps(item), pure=False))
-            if len(running) > ahead:
+        with _slot_given_up():
+            for item in items:
+                # Pickled, so that Dask does not take a path for a key or a pair for a task.
+                running.append(client.submit(_call, name, pickle.dumps(item), pure=False))
+                if len(running) > ahead:
+                    yield running.popleft().result()
+            while running:
                 yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
     finally:
         client.cancel(list(running))
         client.unregister_worker_plugin(name)
 
 
+def _slot_given_up() -> AbstractContextManager[object]:
+    """Free the worker's thread if the caller is itself a task: its clips may need that thread."""
+    try:
+        get_worker()
+    except ValueError:
+        return nullcontext()
+    return worker_client()
+
+
 def _call(name: str, item: bytes) -> Any:
-    parcel: Any = get_worker().plugins[name]
-    return parcel.function(pickle.loads(item))
+    shared: Any = get_worker().plugins[name]
+    return shared.function(pickle.loads(item))

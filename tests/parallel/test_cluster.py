@@ -1,12 +1,14 @@
 import os
 import signal
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 from distributed import Client, LocalCluster
 from joblib import parallel_config
+from sklearn.model_selection import cross_val_score
 
 import fastfeat as ff
 from fastfeat.cli.main import main
@@ -44,6 +46,30 @@ def test_a_cluster_trains_the_model_of_a_local_run(client, model, library):
         remote = ff.AudioClassifier(settings=TINY).fit(paths, labels)
     assert np.array_equal(remote.encoder_.transform(paths), model.encoder_.transform(paths))
     np.testing.assert_allclose(remote.predict_proba(paths), model.predict_proba(paths), atol=1e-6)
+
+
+def test_fits_that_fill_the_workers_still_get_their_clips_encoded(client, library):
+    classifier = ff.AudioClassifier(settings=TINY)
+
+    def scores():
+        with parallel_config(backend="dask"):
+            return cross_val_score(classifier, *library[1:], cv=3, n_jobs=-1, error_score="raise")
+
+    thread = ThreadPoolExecutor(1)
+    try:
+        remote = thread.submit(scores).result(timeout=180)
+    except TimeoutError:
+        client.restart()  # frees the workers, and ends the wait
+        raise
+    np.testing.assert_array_equal(remote, cross_val_score(classifier, *library[1:], cv=3))
+
+
+def test_a_slow_consumer_holds_the_cluster_back(client):
+    items = iter(range(100_000))
+    results = map_on_cluster(abs, items, client)
+    assert [next(results) for _ in range(10)] == list(range(10))
+    results.close()
+    assert next(items) < 100
 
 
 def test_the_scheduler_option_takes_relative_paths_and_names_bad_files(
