@@ -1,66 +1,158 @@
+import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import time
 from functools import partial
-from itertools import count, islice, takewhile
+from itertools import chain, count, islice
 
 import numpy as np
 import pytest
+from joblib.externals import loky
 
 import fastfeat as ff
-from fastfeat.evaluation.protocols import cross_validate
-from fastfeat.model.corpus import Corpus
-from fastfeat.parallel import runner, workers
 from fastfeat.parallel.workers import Workers
 from tests.sounds import TINY
+
+PATIENCE = 120  # seconds, reached only when a test fails
+needs_signals = pytest.mark.skipif(os.name != "posix", reason="needs signals")
 
 
 def where(item):
     print("this must not reach the answers", flush=True)
+    return item, os.getpid()
+
+
+def slowly(item):
     time.sleep(0.005)
     return item, os.getpid()
 
 
-def dies_elsewhere(home, witness, item):
-    if os.getpid() != home:
-        witness.touch()
-        os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(0.005)
-    return item
+def until(is_done):
+    """Count for as long as it takes, so that a helper may be as late as it likes."""
+    deadline = time.monotonic() + PATIENCE
+    for item in count():
+        if is_done():
+            return
+        assert time.monotonic() < deadline, "no helper joined in"
+        yield item
 
 
-def until_helped(results, n_helpers=1):
-    seen, pids = [], {os.getpid()}
-    for item, pid in islice(results, 20_000):
-        seen.append(item)
-        pids.add(pid)
-        if len(pids) > n_helpers:
-            return seen, pids - {os.getpid()}
-    pytest.fail("no helper joined in")
+def helped(pool, function=where, n_helpers=1):
+    """Run a job until the helpers have joined in, and return what they answered."""
+    answers = set()
+    items = until(lambda: len(answers) >= n_helpers)
+    for index, (item, answer) in enumerate(pool.map(function, slowly, items, n_helpers + 1)):
+        assert item == index
+        answers |= {answer} - {os.getpid()}
+    return answers
+
+
+def count_helpers():
+    return len(helped(Workers()))
 
 
 def test_helpers_join_in_and_results_keep_their_order():
+    assert len(helped(Workers(), n_helpers=2)) == 2
+
+
+def test_a_helper_serves_the_next_job_too():
     pool = Workers()
-    seen, _ = until_helped(pool.map(where, where, count(), 3), n_helpers=2)
-    assert seen == list(range(len(seen)))
+    assert helped(pool) == helped(pool, slowly)
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def thread_limits(item):
+    names = ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "VECLIB_MAXIMUM")
+    return item, tuple(os.environ.get(f"{name}_THREADS") for name in names)
+
+
+def test_a_helper_has_one_blas_thread():
+    assert helped(Workers(), thread_limits) == {("1",) * 4}
+
+
+def test_helpers_start_inside_the_pools_of_others():
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply(count_helpers) == 1
+    with loky.ProcessPoolExecutor(1) as pool:
+        assert pool.submit(count_helpers).result() == 1
+
+
+def test_a_slow_consumer_holds_the_work_back():
+    pool, items = Workers(), count()
+    helped(pool)
+    results = pool.map(bytes, bytes, (100_000 for _ in items), 2)
+    assert sum(map(len, islice(results, 2000))) == 2000 * 100_000
+    time.sleep(0.2)
+    assert next(items) < 2000 + 400
+
+
+@needs_signals
 def test_an_abandoned_job_leaves_no_process_behind():
     pool = Workers()
-    results = pool.map(where, where, count(), 2)
-    _, (pid,) = until_helped(results)
+    (pid,) = helped(pool)
+    results = pool.map(slowly, slowly, count(), 2)
+    next(results)
     results.close()
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
 
 
-def test_the_work_of_a_lost_helper_is_done_here(tmp_path):
-    function = partial(dies_elsewhere, os.getpid(), tmp_path / "died")
-    items = takewhile(lambda _: not (tmp_path / "died").exists(), range(20_000))
-    with pytest.warns(RuntimeWarning, match="a helper process failed"):
-        results = list(Workers().map(function, function, items, 2))
-    assert results == list(range(len(results))) != []
+UNGUARDED = """
+import os, signal, sys, time
+from itertools import count
+from fastfeat.parallel.workers import Workers
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+print("started", flush=True)
+try:
+    for is_helped in Workers().map(bool, lambda _: time.sleep(0.005), count(1), 2):
+        if is_helped:
+            {ending}
+            time.sleep(600)
+except KeyboardInterrupt:
+    pass
+"""
+
+
+@needs_signals
+@pytest.mark.parametrize("ending", ["os.killpg(0, signal.SIGINT)", "os.kill(os.getpid(), 9)"])
+def test_a_script_needs_no_guard_and_prints_nothing_when_stopped(tmp_path, ending):
+    script = tmp_path / "script.py"
+    script.write_text(UNGUARDED.format(ending=ending))
+    options = {"capture_output": True, "text": True, "timeout": PATIENCE}
+    done = subprocess.run([sys.executable, script], start_new_session=True, **options)
+    assert (done.stdout, done.stderr) == ("started\n", "")
+
+
+def raises(item):
+    raise LookupError("only in the helper")
+
+
+def crashes(item):
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+class Unloadable:
+    def __reduce__(self):
+        return raises, (0,)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (raises, "(?s)Traceback.*in raises.*LookupError: only in the helper"),
+        (Unloadable(), "(?s)Traceback.*in raises.*LookupError: only in the helper"),
+        (crashes, "exit status -?15"),
+        (lambda item: item, "pickle"),
+    ],
+)
+def test_a_failed_helper_is_reported_and_replaced_and_its_work_is_done(function, expected):
+    pool = Workers()
+    with pytest.warns(RuntimeWarning, match=expected) as caught:
+        results = list(pool.map(function, slowly, until(lambda: len(caught)), 2))
+    assert results == [(item, os.getpid()) for item in range(len(results))]
+    assert helped(pool)
 
 
 def test_a_fault_of_the_task_is_raised_as_it_is():
@@ -68,40 +160,47 @@ def test_a_fault_of_the_task_is_raised_as_it_is():
         list(Workers().map(int, int, ["1", "2", "x"] * 10, 2))
 
 
+def signed(function, delay, job):
+    time.sleep(delay)
+    return job[0], function(job[1]), os.getpid()
+
+
 @pytest.fixture
-def only_helpers(monkeypatch):
-    """Send every clip to a helper, which on its own would join too late for these small jobs."""
+def done_by_helpers(monkeypatch):
+    """List the items that helpers do. The real scheduler decides which those are."""
+    real_map, done = Workers.map, []
 
-    def map_in_a_helper(self, function, here, items, n_processes):
-        self._workers += [workers._Worker() for _ in range(1 - len(self._workers))]
-        for item in items:
-            yield from self._workers[0].call(function, [item])
+    def watched_map(pool, function, here, items, n_processes):
+        items, is_helped = list(items), False
+        # The first item is repeated until a helper is ready, however busy the machine is.
+        waiting = ((-1, items[0]) for _ in until(lambda: is_helped))
+        jobs = chain(waiting, enumerate(items))
+        tasks = partial(signed, function, 0), partial(signed, here, 0.005)
+        for index, result, pid in real_map(pool, *tasks, jobs, n_processes):
+            is_helped |= pid != os.getpid()
+            if index >= 0:
+                done.extend([index] * (pid != os.getpid()))
+                yield result
 
-    monkeypatch.setattr(runner, "CLIPS_PER_PROCESS", 1)
-    monkeypatch.setattr(Workers, "map", map_in_a_helper)
-
-
-def test_a_helper_gives_the_same_bits_and_names_bad_files(only_helpers, model, library, tmp_path):
-    (tmp_path / "bad.wav").write_text("not audio")
-    clips = [*library[1], tmp_path / "bad.wav"]
-    options = {"on_error": "skip"}
-    here, there = (
-        type(model).around(model.trained_).set_params(n_jobs=n, **options) for n in (1, 2)
-    )
-    with pytest.warns(ff.AudioWarning, match="bad.wav"):
-        np.testing.assert_array_equal(there.predict_proba(clips), here.predict_proba(clips))
+    monkeypatch.setattr(Workers, "map", watched_map)
+    return done
 
 
-def test_folds_reuse_what_helpers_have_heard(only_helpers, library, monkeypatch):
-    corpus, added = Corpus.labelled(*library[1:]), []
-    expected = cross_validate(ff.AudioClassifier(settings=TINY, n_jobs=1), corpus, 3)
-    keep = runner.MemoryCache.keep
+def test_helpers_give_the_same_bits(library, done_by_helpers):
+    encoder = ff.AudioEncoder(settings=TINY, n_jobs=1).fit(library[1])
+    clips = library[1] * 6
+    alone = encoder.transform(clips)
+    shared = encoder.set_params(n_jobs=2).transform(clips)
+    assert done_by_helpers
+    assert shared.tobytes() == alone.tobytes()
 
-    def noting(self, clip, new):
-        added.extend([clip] * len(new))
-        keep(self, clip, new)
 
-    monkeypatch.setattr(runner.MemoryCache, "keep", noting)
-    result = cross_validate(ff.AudioClassifier(settings=TINY, n_jobs=2), corpus, 3)
-    assert sorted(added) == sorted(map(str, corpus.clips))
-    np.testing.assert_allclose(result.probabilities, expected.probabilities, atol=1e-3)
+def test_a_helper_names_a_bad_file(library, done_by_helpers, tmp_path):
+    classifier = ff.AudioClassifier(settings=TINY, n_jobs=1, on_error="skip").fit(*library[1:])
+    clips = [tmp_path / f"bad{index}.wav" for index in range(400)]
+    for clip in clips:
+        clip.write_text("not audio")
+    with pytest.warns(ff.AudioWarning) as caught:
+        probabilities = classifier.set_params(n_jobs=2).predict_proba([*clips, library[1][0]])
+    assert np.isfinite(probabilities[-1]).all()
+    assert any(f"bad{done_by_helpers[0]}.wav" in str(warning.message) for warning in caught)
