@@ -1,5 +1,15 @@
 # Distances from points to atoms. The lanes are atoms, so each point gets a row of results.
 
+from libc.math cimport INFINITY, fabs, sqrtf
+
+ctypedef fused real:
+    float
+    double
+
+ctypedef fused result:
+    float
+    double
+
 cdef enum Measure:
     ROOTS                 # distances; a point's summary adds them up
     SQUARES               # squared distances; a point's summary holds the lowest, tagged
@@ -100,40 +110,149 @@ cdef void fill_table(
         distance_slabs(FLOATS, DOTS, points, count, atoms, table)
 
 
-def all_distances(Packed points, Packed atoms, float[:, :] out, bint triangle):
-    """Write every distance, or its triangle code. Rows of `out` are contiguous.
+cdef class Centers:
+    """Centres in float64, and packed in the float32 frame `(x - origin) * gain`, clipped at `edge`.
 
-    Differences cost more than dot products, but stay exact for points close to an atom.
+    The frame gives most distances. Those that it cannot are taken from the data: below `rounding`
+    times the centre's length, over `reach`, or to a centre near the edge.
     """
+
+    cdef Packed packed
+    cdef const double[:, ::1] rows
+    cdef Scratch scratch
+    cdef float* least     # for each centre, the lowest distance to trust
+    cdef float most_least
+    cdef float reach
+    cdef double unit
+
+    def __init__(
+        self, const double[:, ::1] rows, str form, const double[::1] origin, double gain,
+        float edge, float rounding, float reach,
+    ):
+        cdef intp count = rows.shape[0], size = rows.shape[1], j, k
+        cdef float[:, ::1] framed = np.empty((count, size), np.float32)
+        cdef float value, length
+        for j in range(count):
+            for k in range(size):
+                value = rows[j, k] * gain - origin[k] * gain
+                framed[j, k] = min(max(value, -edge), edge)
+        self.packed = Packed(framed, form, "candidates")
+        self.rows, self.unit, self.reach, self.scratch = rows, 1 / gain, reach, Scratch()
+        self.least = self.scratch.floats(count + LANES)
+        for j in range(count):
+            length = sqrtf(item(&self.packed.matrix, j)[NORM])
+            self.least[j] = FAR if length > edge / 4 else rounding * length + sqrtf(TINY)
+            self.most_least = max(self.most_least, self.least[j])
+
+
+cdef inline bint is_doubtful(Centers centers, intp j, float distance) noexcept nogil:
+    return (distance < centers.least[j]) | (distance > centers.reach)
+
+
+cdef double exact_distance(
+    const real* point, const double* center, intp size, double most
+) noexcept nogil:
+    # Any result over `most` may be cut short. Powers of two keep the squares within float64.
+    cdef double total = 0, scale = 1, gap
+    cdef intp k
+    for k in range(size):
+        gap = point[k] - center[k]
+        if fabs(gap) > most:
+            return fabs(gap)
+        total += gap * gap
+    if not 1e-280 < total < 1e300:
+        scale, total = 2.0**600 if total < 1 else 2.0**-600, 0
+        for k in range(size):
+            gap = (point[k] - center[k]) * scale
+            total += gap * gap
+    return sqrt(total) / scale
+
+
+cdef inline float row_total(const float* row, intp count) noexcept nogil:
+    # The row is padded with zeros.
+    cdef vec total = v_set(0)
+    cdef intp j
+    for j in range((count + LANES - 1) // LANES):
+        total = v_add(total, v_load(row + j * LANES))
+    return v_total(total)
+
+
+cdef void write_row(
+    const real* point, Centers centers, const float* row, bint triangle, double* exact, result* out
+) noexcept nogil:
+    # Write one point's distances in the units of the data, given those in the frame.
+    cdef intp count = centers.rows.shape[0], j
+    cdef vec margin = v_set(0), value, reach = v_set(centers.reach)
+    cdef double unit = centers.unit, mean = 0
+    cdef float level
+    for j in range((count + LANES - 1) // LANES):
+        value = v_load(row + j * LANES)
+        value = v_min(v_sub(value, v_load(centers.least + j * LANES)), v_sub(reach, value))
+        margin = v_min(margin, value)
+    if v_lowest(margin) < 0 or unit != 1:
+        for j in range(count):
+            exact[j] = row[j] * unit
+            if is_doubtful(centers, j, row[j]):
+                exact[j] = exact_distance(
+                    point, &centers.rows[j, 0], centers.rows.shape[1], INFINITY
+                )
+            mean += exact[j] * (1.0 / count)
+        for j in range(count):
+            out[j] = mean - exact[j] if triangle else exact[j]
+        for j in range(count):
+            out[j] = max(out[j], <result>0)
+    elif triangle:
+        level = row_total(row, count) / count
+        for j in range(count):
+            out[j] = max(level - row[j], <float>0)
+    else:
+        for j in range(count):
+            out[j] = row[j]
+
+
+cdef void difference_rows(
+    const float* points, const Matrix* atoms, float* table, intp pitch
+) noexcept nogil:
+    # From ROWS points to all atoms. Differences cost more than dot products, but stay exact for
+    # points close to an atom.
+    cdef vec sums[2 * ROWS]
+    cdef intp panel, r, h
+    for panel in range((atoms.count + PANEL - 1) // PANEL):
+        tile(DIFFERENCES, points, item(atoms, panel * PANEL), 0, 0, atoms.words, sums)
+        for r in range(ROWS):
+            for h in range(2):
+                v_store(table + r * pitch + panel * PANEL + h * LANES, v_sqrt(sums[2 * r + h]))
+    for r in range(ROWS):
+        v_store(table + r * pitch + atoms.count, v_set(0))
+
+
+def all_distances(
+    const real[:, ::1] data, Packed points, Centers centers, result[:, :] out, bint triangle
+):
+    """Write every distance, or its triangle code. Rows of `out` are contiguous."""
     cdef Scratch scratch = Scratch()
-    cdef intp count = atoms.matrix.count, pitch = round_up(count, PANEL) + LANES
-    cdef intp part, panel, r, h, j
+    cdef const Matrix* atoms = &centers.packed.matrix
+    cdef intp pitch = round_up(atoms.count, PANEL) + LANES, i
+    cdef float* table = scratch.floats(ROWS * pitch)
+    cdef double* exact = <double*>scratch.unset(2 * atoms.count)
+    with nogil:
+        for i in range(data.shape[0]):
+            if i % ROWS == 0:
+                difference_rows(item(&points.matrix, i), atoms, table, pitch)
+            write_row(&data[i, 0], centers, table + i % ROWS * pitch, triangle, exact, &out[i, 0])
+
+
+def capped_squares(Packed points, Packed atoms, const float[::1] caps, float[:, :] out):
+    """Write squared distances, at most `caps` for each atom. Rows of `out` are contiguous."""
+    cdef Scratch scratch = Scratch()
+    cdef intp pitch = round_up(atoms.matrix.count, PANEL) + LANES, i, j
     cdef float* table = scratch.floats(ROWS * pitch)
     cdef float* row
     cdef float* target
-    cdef float mean
-    cdef vec total
-    cdef vec sums[2 * ROWS]
     with nogil:
-        for part in range((points.matrix.count + ROWS - 1) // ROWS):
-            for panel in range((count + PANEL - 1) // PANEL):
-                tile(
-                    DIFFERENCES, item(&points.matrix, part * ROWS),
-                    item(&atoms.matrix, panel * PANEL), 0, 0, atoms.matrix.words, sums,
-                )
-                for r in range(ROWS):
-                    for h in range(2):
-                        target = table + r * pitch + panel * PANEL + h * LANES
-                        v_store(target, v_sqrt(sums[2 * r + h]))
-            for r in range(min(<intp>ROWS, points.matrix.count - part * ROWS)):
-                row, target = table + r * pitch, &out[part * ROWS + r, 0]
-                if not triangle:
-                    memcpy(target, row, count * sizeof(float))
-                    continue
-                v_store(row + count, v_set(0))
-                total = v_set(0)
-                for j in range((count + LANES - 1) // LANES):
-                    total = v_add(total, v_load(row + j * LANES))
-                mean = v_total(total) / count
-                for j in range(count):
-                    target[j] = max(mean - row[j], <float>0)
+        for i in range(points.matrix.count):
+            if i % ROWS == 0:
+                difference_rows(item(&points.matrix, i), &atoms.matrix, table, pitch)
+            row, target = table + i % ROWS * pitch, &out[i, 0]
+            for j in range(atoms.matrix.count):
+                target[j] = min(row[j] * row[j], caps[j])

@@ -148,37 +148,78 @@ cdef void screen(
         )
 
 
-def nearest(Packed points, Packed atoms, int32_t[::1] labels, float[::1] squares):
-    """Write each point's nearest atom and squared distance. Bytes need 16 features or more."""
+cdef void search_exactly(
+    const real* point, Centers centers, int32_t* label, double* distance
+) noexcept nogil:
+    # The frame's choice is usually right, and lets most other centres be dropped at a glance.
+    cdef intp size = centers.rows.shape[1], j
+    cdef double other
+    distance[0] = exact_distance(point, &centers.rows[label[0], 0], size, INFINITY)
+    if distance[0] == 0:  # and any equal centre is equal in the frame, where the first has won
+        return
+    for j in range(centers.rows.shape[0]):
+        other = exact_distance(point, &centers.rows[j, 0], size, distance[0])
+        if other < distance[0] or (other == distance[0] and j < label[0]):
+            label[0], distance[0] = j, other
+
+
+cdef void search_block(
+    const Search* search, Packed points, intp first, intp count, int32_t* labels, float* squares
+) noexcept nogil:
+    cdef const float* block = item(&points.matrix, first)
+    if points.product == BYTES:
+        screen(search, block, &points.rows[first, 0], count, labels, squares)
+    else:
+        compare_all(block, count, search.atoms, labels, squares)
+
+
+def nearest(
+    const real[:, ::1] data, Packed points, Centers centers, int32_t[::1] labels,
+    double[::1] distances,
+):
+    """Write each point's nearest centre and its distance. Bytes need 16 features or more."""
     cdef Scratch scratch = Scratch()
-    cdef Search search = new_search(scratch, atoms)
-    cdef int32_t block_labels[BLOCK]
-    cdef float block_squares[BLOCK]
-    cdef intp block, first, count
+    cdef Search search = new_search(scratch, centers.packed)
+    cdef int32_t found[BLOCK]
+    cdef float roots[BLOCK]
+    cdef intp block, first, count, i
+    cdef double unit = centers.unit
+    cdef double* out
+    cdef vec value, low = v_set(centers.most_least), high = v_set(centers.reach)
+    cdef unsigned suspects
+    memset(roots, 0, sizeof(roots))
     with nogil:
-        for block in range(round_up(points.matrix.count, BLOCK) // BLOCK):
+        for block in range(round_up(data.shape[0], BLOCK) // BLOCK):
             first = block * BLOCK
-            count = min(<intp>BLOCK, points.matrix.count - first)
-            if atoms.product == BYTES:
-                screen(
-                    &search, item(&points.matrix, first), &points.rows[first, 0], count,
-                    block_labels, block_squares,
-                )
-            else:
-                compare_all(
-                    item(&points.matrix, first), count, &atoms.matrix, block_labels, block_squares
-                )
-            memcpy(&labels[first], block_labels, count * sizeof(int32_t))
-            memcpy(&squares[first], block_squares, count * sizeof(float))
+            count, out, suspects = min(<intp>BLOCK, data.shape[0] - first), &distances[first], 0
+            search_block(&search, points, first, count, found, roots)
+            for i in range(BLOCK // LANES):
+                value = v_sqrt(v_load(roots + i * LANES))
+                v_store(roots + i * LANES, value)
+                suspects |= v_at_most(value, low) | v_at_most(high, value)
+            memcpy(&labels[first], found, count * sizeof(int32_t))
+            for i in range(count):
+                out[i] = roots[i] * unit
+            for i in range(count if suspects else 0):
+                if is_doubtful(centers, found[i], roots[i]):
+                    search_exactly(&data[first + i, 0], centers, &labels[first + i], out + i)
 
 
 def move_points(
-    const float[:, ::1] points, const double[::1] weights, const int32_t[::1] labels,
-    int32_t[::1] held, double[:, ::1] sums, double[::1] masses, intp[::1] counts,
+    const real[:, ::1] points, const double[::1] weights, const int32_t[::1] labels,
+    int32_t[::1] held, double[:, ::1] anchors, double[:, ::1] sums, double[::1] masses,
+    intp[::1] counts,
 ):
-    """Move points from the totals of cluster `held` (-1: none) to `labels`; return how many."""
+    """Move points from the totals of cluster `held` (-1: none) to `labels`; return how many.
+
+    A cluster sums the offsets from its first point, so equal points have an exact mean. Anchors
+    and sums are halved, which keeps every difference finite.
+    """
     cdef intp size = points.shape[1], moved = 0, i, k, side, cluster
     cdef double weight
+    cdef double* anchor
+    cdef double* total
+    cdef const real* point
     with nogil:
         for i in range(points.shape[0]):
             if labels[i] == held[i]:
@@ -187,10 +228,36 @@ def move_points(
             for side in range(2):
                 cluster = held[i] if side else labels[i]
                 weight = -weights[i] if side else weights[i]
-                if cluster >= 0 and weight != 0:
-                    counts[cluster] += -1 if side else 1
-                    masses[cluster] += weight
+                if cluster < 0 or weight == 0:
+                    continue
+                point, anchor, total = &points[i, 0], &anchors[cluster, 0], &sums[cluster, 0]
+                if counts[cluster] == 0:
+                    masses[cluster] = 0
                     for k in range(size):
-                        sums[cluster, k] += weight * points[i, k]
+                        anchor[k], total[k] = 0.5 * <double>point[k], 0
+                counts[cluster] += -1 if side else 1
+                masses[cluster] += weight
+                for k in range(size):
+                    total[k] += weight * (0.5 * <double>point[k] - anchor[k])
             held[i] = labels[i]
     return moved
+
+
+def move_centers(
+    double[:, ::1] centers, const double[:, ::1] anchors, const double[:, ::1] sums,
+    const double[::1] masses, const intp[::1] counts, double gain,
+):
+    """Move each centre that has points to their mean; return the squared shift in the frame."""
+    cdef intp j, k
+    cdef double shift = 0, mean, gap, share
+    with nogil:
+        for j in range(centers.shape[0]):
+            if counts[j] == 0 or masses[j] <= 0:
+                continue
+            share = 1 / masses[j]
+            for k in range(centers.shape[1]):
+                mean = 2 * (anchors[j, k] + sums[j, k] * share)
+                gap = (mean - centers[j, k]) * gain
+                shift += gap * gap
+                centers[j, k] = mean
+    return shift

@@ -1,7 +1,12 @@
-"""Distances between rows of points and centres, in chunks on threads."""
+"""Distances between rows of points and centres, in chunks on threads.
+
+The kernels work in a float32 *frame* that suits most rows. They measure again in float64 whatever
+the frame cannot resolve, so the choice of frame decides the speed and never the answer.
+"""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +14,15 @@ from numpy.typing import NDArray
 
 from fastfeat.kernels.dispatch import kernels
 from fastfeat.kernels.pool import run_in_threads
-from fastfeat.kernels.scaling import Floats, finite_peak, safe_gain, to_float32
+from fastfeat.kernels.scaling import (
+    LARGEST,
+    Doubles,
+    Floats,
+    finite_peak,
+    low_magnitude,
+    safe_gain,
+    to_float32,
+)
 
 Labels = NDArray[np.int32]
 
@@ -17,6 +30,8 @@ Labels = NDArray[np.int32]
 BYTE_SIZES = range(16, 1025)
 _CHUNK_PRODUCTS = 2**26
 _CHUNK_VALUES = 2**17
+# Rounding to the frame errs by at most 2^-12 of a distance that is this share of a row's length.
+_ROUNDING = 2.0**-12
 
 
 def search_form(n_centers: int, size: int) -> str:
@@ -32,117 +47,157 @@ def chunks(points: NDArray[Any], n_centers: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, n_points, step)]
 
 
-class Frame:
-    """Float32 coordinates centred on some rows, and scaled if squares would not fit.
+def spaced(rows: NDArray[Any], count: int) -> Doubles:
+    """Return about `count` evenly spaced rows."""
+    return rows[:: max(1, len(rows) // count)].astype(np.float64)
 
-    Data that float32 already holds needs no centring if only `differences` are taken.
+
+class Frame:
+    """Float32 coordinates that suit the ordinary ones among some rows, and clip far values.
+
+    `peak` bounds the points that will enter. With `exact`, float32 data is not centred.
     """
 
-    def __init__(
-        self, points: NDArray[Any], middle: NDArray[Any], differences: bool = False
-    ) -> None:
-        self.gain = safe_gain(max(finite_peak(points, "X"), finite_peak(middle, "centroids")))
-        dtype = np.result_type(points, middle, np.float32)
-        self.origin = np.zeros((), dtype)
-        if dtype != np.float32 or not differences:
-            some = middle[:: max(1, len(middle) // 256)].astype(np.float64)
-            self.origin = (some / len(some)).sum(axis=0).astype(dtype)
+    def __init__(self, rows: NDArray[Any], peak: float, dtype: Any, exact: bool = False) -> None:
+        some = spaced(rows, 256)
+        sizes = np.abs(some).max(axis=1)
+        self.low = low_magnitude(sizes)
+        self.gain = safe_gain(self.low, most=2.0**30)
+        self.origin, rounding = np.zeros((), dtype), 0.0
+        if not (exact and dtype == np.float32):
+            ordinary = some[(sizes / 256 <= self.low) & (sizes >= self.low / 256)]
+            self.origin = (ordinary / len(ordinary)).sum(axis=0).astype(dtype)
+            rounding = _ROUNDING
+        # From much farther than the rows reach, they all look equally near in float32.
+        high = float(np.sort(sizes)[len(sizes) * 9 // 10]) * self.gain
+        reach = min(high * 2**14 or LARGEST, LARGEST / 4)
+        self._clip = peak * self.gain > LARGEST / 2
+        origin = np.zeros(rows.shape[1]) + self.origin.astype(np.float64)
+        self._fields = origin, self.gain, LARGEST, rounding, reach
 
     def enter(self, rows: NDArray[Any]) -> Floats:
-        return to_float32(rows, self.origin, self.gain)
+        return to_float32(rows, self.origin, self.gain, self._clip)
 
-    def leave(self, rows: Floats) -> NDArray[np.float64]:
+    def leave(self, rows: NDArray[Any]) -> Doubles:
         return rows.astype(np.float64) / self.gain + self.origin
+
+    def pack(self, module: Any, centers: NDArray[Any], form: str) -> Any:
+        """Return centres as the kernels take them."""
+        return module.Centers(np.require(centers, np.float64, ("C", "A")), form, *self._fields)
 
 
 def find_nearest(
     points: NDArray[Any], centers: NDArray[Any], n_threads: int
-) -> tuple[Labels, NDArray[np.float64]]:
+) -> tuple[Labels, Doubles]:
     """Return each point's nearest centre and its distance."""
     module, form = kernels(), search_form(*centers.shape)
-    frame = Frame(points, centers, differences=form == "float32")
-    packed = module.Packed(frame.enter(centers), form, "candidates")
-    labels, squares = np.empty(len(points), np.int32), np.empty(len(points), np.float32)
+    frame = _frame_of_centers(points, centers, exact=form == "float32")
+    packed = frame.pack(module, centers, form)
+    labels, distances = np.empty(len(points), np.int32), np.empty(len(points))
 
     def search(part: slice) -> None:
-        rows = module.Packed(frame.enter(points[part]), form)
-        module.nearest(rows, packed, labels[part], squares[part])
+        data = as_floats(points[part])
+        rows = module.Packed(frame.enter(data), form)
+        module.nearest(data, rows, packed, labels[part], distances[part])
 
     run_in_threads(search, chunks(points, len(centers)), n_threads)
-    return labels, np.sqrt(squares, dtype=np.float64) / frame.gain
+    return labels, distances
 
 
 def all_distances(
     points: NDArray[Any], centers: NDArray[Any], n_threads: int, dtype: Any, triangle: bool = False
 ) -> NDArray[Any]:
     """Return the (points, centres) distances, or their triangle codes."""
-    module, frame = kernels(), Frame(points, centers, differences=True)
-    packed = module.Packed(frame.enter(centers), "float32", "atoms")
+    module, frame = kernels(), _frame_of_centers(points, centers, exact=True)
+    packed = frame.pack(module, centers, "float32")
     out = np.empty((len(points), len(centers)), dtype)
-    direct = out.dtype == np.float32 and frame.gain == 1
 
     def fill(part: slice) -> None:
-        block = out[part] if direct else np.empty(out[part].shape, np.float32)
-        rows = module.Packed(frame.enter(points[part]), "float32")
-        module.all_distances(rows, packed, block, triangle)
-        if not direct:
-            np.multiply(block, np.float64(1 / frame.gain), out=out[part])
+        data = as_floats(points[part])
+        rows = module.Packed(frame.enter(data), "float32")
+        module.all_distances(data, rows, packed, out[part], triangle)
 
     run_in_threads(fill, chunks(points, len(centers)), n_threads)
     return out
 
 
-class Points:
-    """Float32 rows, packed once to be compared with one set of centres after another."""
+def as_floats(rows: NDArray[Any]) -> NDArray[Any]:
+    """Return rows as the kernels read them: in C order, and in float32 if that holds them."""
+    return np.require(
+        rows, np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64, ("C", "A")
+    )
 
-    def __init__(self, rows: Floats, n_centers: int, form: str, n_threads: int) -> None:
+
+def _frame_of_centers(points: NDArray[Any], centers: NDArray[Any], exact: bool) -> Frame:
+    peak, _ = finite_peak(points, "X"), finite_peak(centers, "centroids")
+    return Frame(centers, peak, np.result_type(points, centers, np.float32), exact)
+
+
+class Points:
+    """Rows, packed once to be compared with one set of centres after another."""
+
+    def __init__(
+        self, data: NDArray[Any], frame: Frame, n_centers: int, form: str, n_threads: int
+    ) -> None:
         self._module, self._form, self._n_threads = kernels(), form, n_threads
-        self._count = len(rows)
-        self._parts = chunks(rows, n_centers)
+        self._data, self._frame = data, frame
+        self._parts = chunks(data, n_centers)
         self._packed: dict[int, Any] = {}
+        rows = frame.enter(data)  # in one piece, which takes far fewer page faults
 
         def pack(part: slice) -> None:
             self._packed[part.start] = self._module.Packed(rows[part], form)
 
         run_in_threads(pack, self._parts, n_threads)
 
-    def nearest(self, centers: Floats) -> tuple[Labels, Floats]:
-        """Return each point's nearest centre and its squared distance."""
-        packed = self._module.Packed(centers, self._form, "candidates")
-        labels, squares = np.empty(self._count, np.int32), np.empty(self._count, np.float32)
+    def nearest(self, centers: NDArray[Any]) -> tuple[Labels, Doubles]:
+        """Return each point's nearest centre and its distance."""
+        packed = self._frame.pack(self._module, centers, self._form)
+        labels, distances = np.empty(len(self._data), np.int32), np.empty(len(self._data))
 
         def search(part: slice) -> None:
-            self._module.nearest(self._packed[part.start], packed, labels[part], squares[part])
+            rows = self._data[part], self._packed[part.start]
+            self._module.nearest(*rows, packed, labels[part], distances[part])
 
         run_in_threads(search, self._parts, self._n_threads)
-        return labels, squares
+        return labels, distances
 
-    def capped_squares(self, centers: Floats, caps: Floats) -> Floats:
-        """Return (centres, points) squared distances, each capped. Needs the float32 form."""
-        packed = self._module.Packed(centers, "float32")
-        out = np.empty((len(centers), self._count), np.float32)
+    def capped_squares(self, centers: NDArray[Any], caps: Floats) -> Floats:
+        """Return (centres, points) squared distances in the frame, each capped."""
+        packed = self._module.Packed(self._frame.enter(centers), "float32")
+        out = np.empty((len(centers), len(self._data)), np.float32)
 
         def fill(part: slice) -> None:
-            block = out[:, part]
-            self._module.all_distances(packed, self._packed[part.start], block, False)
-            np.minimum(np.square(block, out=block), caps[part], out=block)
+            self._module.capped_squares(packed, self._packed[part.start], caps[part], out[:, part])
 
         run_in_threads(fill, self._parts, self._n_threads)
         return out
 
 
 class ClusterTotals:
-    """Each cluster's weighted sum, weight and count, updated only for points that move."""
+    """Each cluster's weighted mean, weight and count, updated only for points that move.
 
-    def __init__(self, rows: Floats, weights: NDArray[np.float64], n_clusters: int) -> None:
-        self._rows, self._weights = rows, weights
-        self._held = np.full(len(rows), -1, np.int32)
-        self.sums = np.zeros((n_clusters, rows.shape[1]))
-        self.masses = np.zeros(n_clusters)
+    A far value takes the other digits of a sum with it when it leaves, so with `afresh` every
+    assignment adds up all the points again.
+    """
+
+    def __init__(
+        self, data: NDArray[Any], weights: Doubles, n_clusters: int, afresh: bool = False
+    ) -> None:
+        self._module, self._data, self._afresh = kernels(), data, afresh
+        self._weights = weights / 2.0 ** math.frexp(weights.sum())[1]  # so no sum overflows
+        self._held = np.full(len(data), -1, np.int32)
         self.counts = np.zeros(n_clusters, np.intp)
+        anchors, sums = np.zeros((2, n_clusters, data.shape[1]))
+        self._totals = anchors, sums, np.zeros(n_clusters), self.counts
 
-    def assign(self, labels: Labels) -> int:
-        """Put every point in the cluster that `labels` names; return how many moved."""
-        return kernels().move_points(
-            self._rows, self._weights, labels, self._held, self.sums, self.masses, self.counts
-        )
+    def assign(self, labels: Labels) -> bool:
+        """Put every point in the cluster that `labels` names; tell whether any moved."""
+        if self._afresh and not np.array_equal(labels, self._held):
+            self._held[:], self.counts[:] = -1, 0
+        moves = self._data, self._weights, labels, self._held
+        return self._module.move_points(*moves, *self._totals) > 0
+
+    def move(self, centers: Doubles, gain: float) -> float:
+        """Move centres that have points to their means; return the sum of (shift * gain)^2."""
+        return self._module.move_centers(centers, *self._totals, gain)

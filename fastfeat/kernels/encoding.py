@@ -16,10 +16,8 @@ from fastfeat.kernels.blas import blas_threads
 from fastfeat.kernels.dispatch import has_spare_adders, kernels
 from fastfeat.kernels.distances import BYTE_SIZES, search_form
 from fastfeat.kernels.pool import run_in_threads
-from fastfeat.kernels.scaling import Floats
+from fastfeat.kernels.scaling import Doubles, Floats
 from fastfeat.kernels.tasks import SHORT_TASK, TASK_BYTES, Layout, Strip, cut_strips
-
-Doubles = NDArray[np.float64]
 
 
 class Recipe(NamedTuple):
@@ -84,7 +82,7 @@ class FusedEncoder:
         """Return a row for each window of each sample of (samples, height, width, channels)."""
         jobs = [
             (batch, self.recipe.layout(batch.values.shape[1], batch.values.shape[2], window, hop))
-            for batch in checked_batches(stacks, n_threads)
+            for batch in checked_batches(stacks, self._floor, n_threads)
         ]
         counts = [len(batch.values) * layout.windows for batch, layout in jobs]
         features = np.empty((sum(counts), self.n_features), np.float32)
@@ -126,7 +124,7 @@ class FusedEncoder:
     ) -> None:
         step, width = self.recipe.stride[1], self.recipe.patch_shape[1]
         columns = slice(strip.start * step, (strip.stop - 1) * step + width)
-        values, floors = batch.part(samples, columns, self._floor)
+        values, floors = batch.part(samples, columns)
         totals = np.zeros((len(values), strip.n_spans, *self._span_shape))
         self._kernel.accumulate(
             values, floors, tuple(layout), strip.start, strip.first_span, totals

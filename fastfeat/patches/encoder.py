@@ -25,8 +25,9 @@ from fastfeat.storage import Saveable, State, checked_array
 class PatchEncoder(PlainEncoder, Saveable, TransformerMixin, BaseEstimator):
     """Learn a dictionary of whitened patches, and pool its responses over a grid.
 
-    A sample is (height, width) or (height, width, channels). X is a list of samples of any sizes
-    or one stacked array; a 2-D X holds a sample in each row, of `image_shape` or of height 1.
+    A sample is (height, width) or (height, width, channels); with `channel_axis=0`, it is
+    (channels, height, width). X is a list of samples of any sizes or one stacked array; a 2-D X
+    holds a sample in each row, of `image_shape` or of height 1.
     Features are ordered by pooling, row of the grid, column of the grid, atom.
     docs/encoder.md describes every setting.
 
@@ -123,13 +124,14 @@ class PatchEncoder(PlainEncoder, Saveable, TransformerMixin, BaseEstimator):
             self.__dict__.pop(name, None)
 
     def _stacks(self, X: Any, patch_shape: tuple[int, int], reset: bool) -> list[Stack]:
+        axis = self.channel_axis if reset else self._fitted_axis()
         if isinstance(X, Iterator) or len(getattr(X, "shape", ())) == 1:
             X = list(X)
         if isinstance(X, list | tuple):
             if not X or np.ndim(X[0]) > 1:
-                return as_stacks(X, patch_shape)
+                return as_stacks(X, patch_shape, axis)
         elif len(getattr(X, "shape", ())) > 2:
-            return as_stacks(np.asarray(X), patch_shape)
+            return as_stacks(np.asarray(X), patch_shape, axis)
         rows = validate_data(self, X, reset=reset, ensure_all_finite=False)
         shape = tuple((1, rows.shape[1]) if self.image_shape is None else self.image_shape)
         if math.prod(shape) != rows.shape[1]:
@@ -139,4 +141,4 @@ class PatchEncoder(PlainEncoder, Saveable, TransformerMixin, BaseEstimator):
                 f"each row of a 2-D X is a sample of height 1 and n_features={shape[1]}, smaller "
                 f"than patch_shape={patch_shape}; pass [X] for one sample, or set image_shape"
             )
-        return as_stacks(rows.reshape(-1, *shape), patch_shape)
+        return as_stacks(rows.reshape(-1, *shape), patch_shape, axis)

@@ -11,7 +11,7 @@ from fastfeat import checks
 from fastfeat.kernels.distances import Labels, all_distances, find_nearest
 from fastfeat.kernels.scaling import Floats, finite_peak
 from fastfeat.parallel.threads import thread_count
-from fastfeat.patches.samples import as_stack
+from fastfeat.patches.samples import ChannelAxis, as_stack
 from fastfeat.patches.sampling import patch_view
 
 
@@ -25,7 +25,8 @@ def nearest_centroid(
     ([0, 1], [1.0, 5.0])
     """
     labels, distances = find_nearest(*_matrices(X, centroids), thread_count(n_jobs))
-    return labels, distances.astype(np.float32)
+    with np.errstate(over="ignore"):  # a distance beyond float32 is infinite
+        return labels, distances.astype(np.float32)
 
 
 def triangle(X: ArrayLike, centroids: ArrayLike, *, n_jobs: int | None = None) -> Floats:
@@ -39,7 +40,11 @@ def triangle(X: ArrayLike, centroids: ArrayLike, *, n_jobs: int | None = None) -
 
 
 def extract_patches(
-    sample: ArrayLike, patch_shape: tuple[int, int], stride: int | tuple[int, int] = 1
+    sample: ArrayLike,
+    patch_shape: tuple[int, int],
+    stride: int | tuple[int, int] = 1,
+    *,
+    channel_axis: ChannelAxis = "auto",
 ) -> Floats:
     """Return (positions, patch size): positions row by row, values by row, column, channel.
 
@@ -47,7 +52,7 @@ def extract_patches(
     [[1.0, 2.0, 4.0, 5.0], [2.0, 3.0, 5.0, 6.0]]
     """
     patch_shape, (down, across) = checks.pair("patch_shape", patch_shape), checks.steps(stride)
-    stack = as_stack(np.asarray(sample)[None], patch_shape)
+    stack = as_stack(np.asarray(sample)[None], patch_shape, channel_axis)
     finite_peak(stack, "the sample")
     view = patch_view(np.ascontiguousarray(stack, np.float32), patch_shape)[0, ::down, ::across]
     return view.copy().reshape(view.shape[0] * view.shape[1], -1)

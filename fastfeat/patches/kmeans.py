@@ -15,12 +15,12 @@ from sklearn.base import (
 )
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastfeat import checks
 from fastfeat.kernels.blas import blas_threads
-from fastfeat.kernels.distances import Frame, Labels, all_distances, find_nearest
-from fastfeat.kernels.scaling import Floats
+from fastfeat.kernels.distances import Labels, all_distances, find_nearest
+from fastfeat.kernels.scaling import Doubles
 from fastfeat.parallel.threads import thread_count
 from fastfeat.patches.lloyd import Lloyd
 
@@ -73,9 +73,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         data = validate_data(self, X, dtype=_TYPES, ensure_all_finite=False)
         if len(data) < n_clusters:
             raise ValueError(f"n_samples={len(data)} should be >= n_clusters={n_clusters}")
-        weights, frame = _weights(sample_weight, data), Frame(data, data)
+        weights = _weights(sample_weight, data)
         problem = Lloyd(
-            frame.enter(data),
+            data,
             n_clusters,
             max_iter=checks.whole("max_iter", self.max_iter),
             n_threads=thread_count(self.n_jobs),
@@ -85,12 +85,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         rng = checks.generator(self.random_state)
         lowest = np.inf
         for start in range(n_starts):
-            centers, n_iter = problem.run(self._start(problem, data, frame, rng))
+            centers, n_iter = problem.run(self._start(problem, rng))
             # Label with the centres as they are stored, so that `predict` agrees.
-            stored = frame.leave(centers).astype(data.dtype)
-            labels, squares = problem.points.nearest(frame.enter(stored))
-            total = float(np.einsum("i,i->", squares, weights))
-            inertia = total / frame.gain / frame.gain
+            stored = centers.astype(data.dtype)
+            labels, distances = problem.points.nearest(stored)
+            inertia = _inertia(distances, weights)
+            total = _inertia(distances, weights, problem.frame.gain)
             if self.verbose:
                 print(f"Start {start + 1}: inertia {inertia:g} after {n_iter} iterations")
             if start == 0 or total < lowest:
@@ -103,6 +103,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             message = f"only {found} distinct clusters of n_clusters={n_clusters}; X has duplicates"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
+
+    def fit_predict(
+        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> Labels:
+        """Cluster the rows of X, and return their labels."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(
+        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> NDArray[Any]:
+        """Cluster the rows of X, and return their distances to each centre."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
 
     def predict(self, X: ArrayLike) -> Labels:
         """Return the nearest centre of each row."""
@@ -118,8 +130,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     ) -> float:
         """Return minus the weighted sum of squared distances to the nearest centres."""
         distances = self._nearest(X)[1]
-        weights = _weights(sample_weight, distances)
-        return -float(np.einsum("i,i,i->", distances, distances, weights))
+        return -_inertia(distances, _weights(sample_weight, distances))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -130,7 +141,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         check_is_fitted(self, "cluster_centers_")
         return validate_data(self, X, dtype=_TYPES, ensure_all_finite=False, reset=False)
 
-    def _nearest(self, X: ArrayLike) -> tuple[Labels, NDArray[np.float64]]:
+    def _nearest(self, X: ArrayLike) -> tuple[Labels, Doubles]:
         return find_nearest(self._checked(X), self.cluster_centers_, thread_count(self.n_jobs))
 
     def _n_starts(self) -> int:
@@ -140,9 +151,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             return count or (10 if self.init == "random" else 1)
         return (count or 10) if callable(self.init) else 1
 
-    def _start(
-        self, problem: Lloyd, data: NDArray[Any], frame: Frame, rng: np.random.Generator
-    ) -> Floats:
+    def _start(self, problem: Lloyd, rng: np.random.Generator) -> NDArray[Any]:
         if isinstance(self.init, str):
             if self.init == "bootstrap":
                 with blas_threads(1):
@@ -151,25 +160,36 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         given = self.init
         if callable(given):
             state = np.random.RandomState(rng.integers(2**31))
-            given = given(data, problem.n_clusters, random_state=state)
+            given = given(problem.rows, problem.n_clusters, random_state=state)
         centers = check_array(given, dtype=_TYPES, input_name="init")
-        expected = (problem.n_clusters, data.shape[1])
+        expected = (problem.n_clusters, problem.rows.shape[1])
         if centers.shape != expected:
             raise ValueError(f"init has the shape {centers.shape}; it must be {expected}")
-        return frame.enter(centers)
+        return centers
 
-    def _bootstrap_start(self, problem: Lloyd, rng: np.random.Generator) -> Floats:
+    def _bootstrap_start(self, problem: Lloyd, rng: np.random.Generator) -> Doubles:
         count = checks.whole("bootstrap_components", self.bootstrap_components)
-        some = problem.rows[:: max(1, len(problem.rows) // 16384)].astype(np.float64)
+        some = problem.ordinary(16384)
         mean = some.mean(axis=0)
         some -= mean
         axes = np.linalg.eigh(some.T @ some)[1][:, -count:]
-        leading = problem.bootstrap_start(rng, problem.rows @ axes.astype(np.float32))
-        return ((leading - mean @ axes) @ axes.T + mean).astype(np.float32)
+        projected = problem.frame.enter(problem.rows) @ axes.astype(np.float32)
+        leading = problem.bootstrap_start(rng, projected)
+        return problem.frame.leave((leading - mean @ axes) @ axes.T + mean)
 
 
-def _weights(sample_weight: ArrayLike | None, rows: NDArray[Any]) -> NDArray[np.float64]:
-    weights = _check_sample_weight(sample_weight, rows, dtype=float, ensure_non_negative=True)
-    if not weights.any():
-        raise ValueError("sample_weight must hold a non-zero weight")
+def _inertia(distances: Doubles, weights: Doubles, gain: float = 1.0) -> float:
+    with np.errstate(over="ignore"):
+        scaled = distances * gain
+    return float(np.einsum("i,i,i->", weights, scaled, scaled))
+
+
+def _weights(sample_weight: ArrayLike | None, rows: NDArray[Any]) -> Doubles:
+    if sample_weight is None or np.isscalar(sample_weight):
+        sample_weight = np.full(len(rows), 1.0 if sample_weight is None else sample_weight)
+    weights = np.asarray(sample_weight, np.float64)
+    if weights.shape != (len(rows),):
+        raise ValueError(f"sample_weight has the shape {weights.shape}; it must be {(len(rows),)}")
+    if not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
+        raise ValueError("sample_weight must be finite, not negative, and hold a non-zero weight")
     return weights

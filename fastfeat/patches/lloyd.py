@@ -1,19 +1,27 @@
-"""Lloyd's iteration and its starting points, on float32 rows near the origin."""
+"""Lloyd's iteration and its starting points."""
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfeat.kernels.distances import ClusterTotals, Labels, Points, search_form
-from fastfeat.kernels.scaling import Floats
+from fastfeat.kernels.distances import (
+    ClusterTotals,
+    Frame,
+    Labels,
+    Points,
+    as_floats,
+    search_form,
+    spaced,
+)
+from fastfeat.kernels.scaling import Doubles, finite_peak, low_magnitude
 
 
 class Clustering(NamedTuple):
-    centers: Floats
+    centers: NDArray[Any]
     n_iter: int
 
 
@@ -21,62 +29,71 @@ class Lloyd:
     """One k-means problem, to be solved from any number of starts.
 
     An iteration that moves the centres by at most `tol` times the mean variance of a feature, in
-    summed squares, is the last.
+    summed squares, is the last. Far rows do not count towards that variance.
     """
 
     def __init__(
         self,
-        rows: Floats,
+        rows: NDArray[Any],
         n_clusters: int,
         *,
         max_iter: int,
         n_threads: int,
         tol: float = 1e-4,
-        weights: NDArray[np.float64] | None = None,
+        weights: Doubles | None = None,
     ) -> None:
-        self.rows, self.n_clusters = rows, n_clusters
+        self.rows, self.n_clusters = as_floats(rows), n_clusters
         self.max_iter, self.n_threads, self.tol = max_iter, n_threads, tol
         self.weights = np.ones(len(rows)) if weights is None else weights
-        self.points = Points(rows, n_clusters, search_form(n_clusters, rows.shape[1]), n_threads)
-        some = rows[:: max(1, len(rows) // 2048)]  # enough for a tolerance
-        self._variance = float(some.var(axis=0, dtype=np.float64).mean())
+        peak = finite_peak(self.rows, "X")
+        self.frame = Frame(self.rows, peak, self.rows.dtype)
+        form = search_form(n_clusters, rows.shape[1])
+        self.points = Points(self.rows, self.frame, n_clusters, form, n_threads)
+        self._has_far_values = peak > 2**24 * self.frame.low
+        self._variance = float(self.ordinary(256).var(axis=0).mean())
 
-    def run(self, centers: Floats, spherical: bool = False) -> Clustering:
+    def ordinary(self, count: int) -> Doubles:
+        """Return about `count` rows in the frame, less those that are far from the rest."""
+        some = self.frame.enter(spaced(self.rows, count)).astype(np.float64)
+        squares = np.einsum("ij,ij->i", some, some)
+        return some[squares <= 1e4 * low_magnitude(squares)]
+
+    def run(self, centers: NDArray[Any], spherical: bool = False) -> Clustering:
         """Iterate until no point moves. Spherical centres keep unit length."""
-        totals = ClusterTotals(self.rows, self.weights, self.n_clusters)
+        totals = ClusterTotals(self.rows, self.weights, self.n_clusters, self._has_far_values)
+        centers = np.array(centers, np.float64, order="C")
         centers = _unit_rows(centers) if spherical else centers
         for n_iter in range(1, self.max_iter + 1):
-            labels, squares = self.points.nearest(centers)
+            labels, distances = self.points.nearest(centers)
             if not totals.assign(labels):
                 return Clustering(centers, n_iter)
             if not totals.counts.all():
-                self._reseed(totals, labels, squares)
-            previous, centers = centers, centers.copy()
-            filled = (totals.counts > 0) & (totals.masses > 0)
-            np.divide(totals.sums, totals.masses[:, None], out=centers, where=filled[:, None])
+                self._reseed(totals, labels, distances)
+            shift = totals.move(centers, self.frame.gain)
             centers = _unit_rows(centers) if spherical else centers
-            if np.square(centers - previous, dtype=np.float64).sum() <= self.tol * self._variance:
+            if shift <= self.tol * self._variance:
                 break
         return Clustering(centers, n_iter)
 
-    def _reseed(self, totals: ClusterTotals, labels: Labels, squares: Floats) -> None:
+    def _reseed(self, totals: ClusterTotals, labels: Labels, distances: Doubles) -> None:
         """Give each empty cluster one of the points farthest from their centres."""
         empty = np.flatnonzero(totals.counts == 0)
-        squares = np.where(self.weights > 0, squares, 0)
-        farthest = np.argpartition(squares, -len(empty))[-len(empty) :]
-        farthest = farthest[squares[farthest] > 1e-12 * self._variance]
+        distances = np.where(self.weights > 0, distances, 0)
+        farthest = np.argpartition(distances, -len(empty))[-len(empty) :]
+        least = 1e-6 * math.sqrt(self._variance) / self.frame.gain
+        farthest = farthest[distances[farthest] > least]
         labels[farthest] = empty[: len(farthest)]
         totals.assign(labels)
 
-    def random_start(self, rng: np.random.Generator) -> Floats:
+    def random_start(self, rng: np.random.Generator) -> NDArray[Any]:
         """Draw distinct rows, in proportion to their weights."""
         keys = rng.exponential(size=len(self.rows)) / np.maximum(self.weights, 1e-300)
         return self.rows[np.sort(np.argpartition(keys, self.n_clusters - 1)[: self.n_clusters])]
 
-    def bootstrap_start(self, rng: np.random.Generator, leading: Floats) -> Floats:
+    def bootstrap_start(self, rng: np.random.Generator, leading: NDArray[Any]) -> Doubles:
         """Cluster the rows' `leading` principal components, and return centres in that space."""
         problem = Lloyd(
-            np.ascontiguousarray(leading),
+            leading,
             self.n_clusters,
             max_iter=self.max_iter,
             n_threads=self.n_threads,
@@ -85,10 +102,10 @@ class Lloyd:
         )
         return problem.run(problem.random_start(rng)).centers
 
-    def plus_plus_start(self, rng: np.random.Generator) -> Floats:
+    def plus_plus_start(self, rng: np.random.Generator) -> NDArray[Any]:
         """Greedy k-means++: draw a few rows by squared distance, and keep the best, each time."""
         n_trials = 2 + int(math.log(self.n_clusters))
-        points = Points(self.rows, n_trials, "float32", self.n_threads)
+        points = Points(self.rows, self.frame, n_trials, "float32", self.n_threads)
         weights = (self.weights / self.weights.sum()).astype(np.float32)
         squares = np.full(len(self.rows), np.inf, np.float32)
         chosen: list[int] = []
@@ -103,5 +120,5 @@ class Lloyd:
         return self.rows[chosen]
 
 
-def _unit_rows(rows: Floats) -> Floats:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), np.float32(1e-18))
+def _unit_rows(rows: Doubles) -> Doubles:
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-18)

@@ -18,11 +18,19 @@ from fastfeat.kernels.encoding import FusedEncoder, Recipe
 from fastfeat.kernels.scaling import Floats, finite_peak
 from fastfeat.parallel.threads import thread_count
 from fastfeat.patches.learners import LEARNERS, learn_dictionary
-from fastfeat.patches.samples import Stack, as_stack, as_stacks, check_channels
+from fastfeat.patches.samples import (
+    ChannelAxis,
+    Stack,
+    as_stack,
+    as_stacks,
+    check_channel_axis,
+    check_channels,
+)
 from fastfeat.patches.whitening import fit_whitening, normalize
 from fastfeat.storage import State, checked_array, saved_settings, with_tuples
 
 MAX_PATCH_SIZE = 2**12  # whitening takes time in its cube
+MAX_FEATURES = 2**24  # 64 MB for each sample
 _MAX_ENTRY = 1e9  # of a fitted array, so that squared distances fit in float32
 
 # Kept outside the estimators, which then pickle, copy and compare as plain arrays.
@@ -45,6 +53,7 @@ class PlainEncoder:
     pooling: str | tuple[str, ...] = "mean"
     precision: str = "float32"
     image_shape: tuple[int, ...] | None = None
+    channel_axis: ChannelAxis = "auto"
     n_patches: int = 100_000
     max_iter: int = 10
     bootstrap_components: int = 16
@@ -60,6 +69,8 @@ class PlainEncoder:
             checks.whole(name, getattr(self, name))
         for name in ("variance_floor", "whiten_epsilon"):
             checks.number(name, getattr(self, name), most=1e6)
+        self._check_feature_count(self.n_atoms)
+        check_channel_axis(self.channel_axis)
         checks.choice("learner", self.learner, LEARNERS)
         thread_count(self.n_jobs)
         checks.seed(self.random_state)
@@ -83,7 +94,7 @@ class PlainEncoder:
         n_threads = thread_count(self.n_jobs)
         normalized, floor = normalize(patches, self.variance_floor, n_threads)
         whitening = fit_whitening(normalized, self.n_components, self.whiten_epsilon, n_threads)
-        self.dictionary_, self.n_iter_ = learn_dictionary(
+        dictionary, self.n_iter_ = learn_dictionary(
             self.learner,
             whitening.apply(normalized, n_threads),
             self.n_atoms,
@@ -92,6 +103,7 @@ class PlainEncoder:
             bootstrap_components=self.bootstrap_components,
             n_threads=n_threads,
         )
+        self.dictionary_ = dictionary.astype(np.float32)
         self.mean_, self.projection_ = whitening
         self.variance_floor_ = floor
         return self
@@ -99,7 +111,7 @@ class PlainEncoder:
     def transform(self, X: Iterable[ArrayLike]) -> Floats:
         """Return (samples, features) in float32."""
         fused = self._fused()
-        return self._encode(fused, as_stacks(X, fused.recipe.patch_shape))
+        return self._encode(fused, as_stacks(X, fused.recipe.patch_shape, self._fitted_axis()))
 
     def transform_windows(self, sample: ArrayLike, window: int, hop: int) -> Floats:
         """Return (windows, features) for whole windows along the width of one sample.
@@ -108,12 +120,12 @@ class PlainEncoder:
         is encoded once, however the windows overlap.
         """
         fused = self._fused()
-        stack = as_stack(np.asarray(sample)[None], fused.recipe.patch_shape)
+        stack = as_stack(np.asarray(sample)[None], fused.recipe.patch_shape, self._fitted_axis())
         window, hop = checks.whole("window", window), checks.whole("hop", hop)
         return self._encode(fused, [stack], window, hop)
 
     def to_state(self) -> State:
-        params = {field.name: getattr(self, field.name) for field in fields(self)}
+        params = {field.name: getattr(self, field.name) for field in fields(PlainEncoder)}
         return {
             "settings": saved_settings(params),
             "dictionary": self.dictionary_,
@@ -124,7 +136,7 @@ class PlainEncoder:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        names = [field.name for field in fields(cls) if field.name != "n_jobs"]
+        names = [field.name for field in fields(PlainEncoder) if field.name != "n_jobs"]
         return cls(**with_tuples({name: state["settings"][name] for name in names}))._adopt(state)
 
     def _recipe(self) -> Recipe:
@@ -148,6 +160,20 @@ class PlainEncoder:
                 f"over the limit of {MAX_PATCH_SIZE}; use a smaller patch"
             )
         return size
+
+    def _check_feature_count(self, n_atoms: int) -> None:
+        recipe = self._recipe()
+        count = math.prod(recipe.grid) * int(n_atoms) * len(recipe.pooling)
+        if count > MAX_FEATURES:
+            raise SettingError(
+                f"grid={recipe.grid} with n_atoms={n_atoms} and {len(recipe.pooling)} pooling(s) "
+                f"gives {count:,} features, over the limit of {MAX_FEATURES:,}; "
+                "use a coarser grid or fewer atoms"
+            )
+
+    def _fitted_axis(self) -> ChannelAxis:
+        """Return the channel axis. Once fitted, the number of channels exposes a wrong one."""
+        return -1 if self.channel_axis == "auto" else self.channel_axis
 
     def _adopt(self, state: State) -> Self:
         self.check_settings()
@@ -180,6 +206,7 @@ class PlainEncoder:
         known = _packed.get(self)
         if known is None or known[0] != key:
             self._check_arrays()
+            self._check_feature_count(len(self.dictionary_))
             known = key, FusedEncoder(self._recipe(), *arrays, self.variance_floor_)
             _packed[self] = known
         return known[1]

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastfeat import checks
 from fastfeat.kernels.scaling import finite_peak
-from fastfeat.patches.samples import Stack, as_stacks, check_channels
+from fastfeat.patches.samples import ChannelAxis, Stack, as_stacks, check_channels
 
 
 def patch_view(stack: Stack, patch_shape: tuple[int, int]) -> NDArray[Any]:
@@ -24,6 +24,8 @@ def sample_patches(
     patch_shape: tuple[int, int],
     n_patches: int,
     rng: np.random.Generator | int | None = None,
+    *,
+    channel_axis: ChannelAxis = "auto",
 ) -> NDArray[Any]:
     """Draw raw patches evenly from all positions, without repeats: (n, patch size).
 
@@ -31,7 +33,8 @@ def sample_patches(
     or float64 for samples of a type that float32 cannot hold.
     """
     patch_shape = checks.pair("patch_shape", patch_shape)
-    return draw_patches(as_stacks(samples, patch_shape), patch_shape, n_patches, rng)
+    stacks = as_stacks(samples, patch_shape, channel_axis)
+    return draw_patches(stacks, patch_shape, n_patches, rng)
 
 
 def draw_patches(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from fastfeat.kernels.blas import blas_threads
 from fastfeat.kernels.pool import run_in_threads
-from fastfeat.kernels.scaling import Floats, finite_peak, safe_gain, to_float32
+from fastfeat.kernels.scaling import Doubles, Floats, finite_peak, safe_gain, to_float32
 from fastfeat.parallel.threads import map_in_threads
 
 # Eigenvalues below this share of their mean are rounding noise.
@@ -35,21 +36,38 @@ class Whitening(NamedTuple):
 
 def normalize(patches: NDArray[Any], relative_floor: float, n_threads: int) -> tuple[Floats, float]:
     """Give patches zero mean and about unit variance; return them and the variance floor."""
-    gain = safe_gain(finite_peak(patches, "patches"))
-    if not 2.0**-450 < gain < 2.0**450:
-        raise ValueError("the variance of the patches does not fit in a float; rescale the samples")
-    size = patches.shape[1]
-    out, variances = np.empty(patches.shape, np.float32), np.empty(len(patches))
+    peak, size = finite_peak(patches, "patches"), patches.shape[1]
+    gains = np.ones(len(patches))
+    if safe_gain(peak) != 1:  # each its own, so that a far value costs no other patch its digits
+        gains[:] = [safe_gain(one) for one in np.abs(patches).max(axis=1).tolist()]
+    out, spreads = np.empty(patches.shape, np.float32), np.empty(len(patches))
 
     def center(part: slice) -> None:
-        block = to_float32(patches[part], patches[part, :1], gain)
+        block = to_float32(patches[part], patches[part, :1], gains[part, None])
         np.subtract(block, np.einsum("ij->i", block)[:, None] / np.float32(size), out=out[part])
-        variances[part] = np.einsum("ij,ij->i", out[part], out[part]) / size
+        spreads[part] = np.sqrt(np.einsum("ij,ij->i", out[part], out[part]) / size, dtype=float)
 
     run_in_threads(center, _blocks(patches), n_threads)
-    floor = relative_floor * (float(variances.mean()) or 1.0)
-    out *= (1 / np.sqrt(np.maximum(variances + floor, 1e-36))).astype(np.float32)[:, None]
-    return out, floor / gain**2
+    ordinary = _without_far_values(spreads / gains)
+    if not 1e-140 < (ordinary.max() or 1) < 1e140:
+        raise ValueError("the variance of the patches does not fit in a float; rescale the samples")
+    floor = relative_floor * (float(np.square(ordinary).mean()) or 1.0)
+    with np.errstate(over="ignore"):
+        spreads = np.hypot(spreads, math.sqrt(floor) * gains)
+    out *= (1 / np.maximum(spreads, 1e-18)).astype(np.float32)[:, None]
+    return out, floor
+
+
+def _without_far_values(spreads: Doubles) -> Doubles:
+    """Leave out the highest spreads if a gap parts them from the rest.
+
+    Loud and quiet data have everything in between, and far values do not. The more patches would
+    go, the wider the gap must be: 5 times for a few, and 500 for half of those that vary.
+    """
+    ranked = np.sort(spreads[spreads > 0])
+    shares = np.arange(len(ranked) - 1, 0, -1) / len(ranked)
+    gaps = (ranked[1:] / np.maximum(5, 1000 * shares) > ranked[:-1]) & (shares <= 0.5)
+    return spreads[spreads <= ranked[gaps.argmax()]] if gaps.any() else spreads
 
 
 def fit_whitening(

@@ -67,3 +67,24 @@ def test_triangle_is_the_shortfall_from_the_mean_distance(problem):
     true = cdist(points, centers)
     expected = np.maximum(true.mean(axis=1, keepdims=True) - true, 0)
     np.testing.assert_allclose(triangle(points, centers), expected, atol=1e-5 * true.max())
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("dtype", "far"), [("f4", 1e9), ("f8", 1e9), ("f8", 1e30), ("f4", -3.4e38), ("f8", 1e150)]
+)
+@pytest.mark.parametrize("shape", [(5, 2), (100, 40)])
+@pytest.mark.parametrize("share", [0, 0.01, 0.95])
+@pytest.mark.parametrize("offset", [0, 1e5])
+def test_far_values_do_not_spoil_the_other_distances(dtype, far, shape, share, offset):
+    rng = np.random.default_rng(0)
+    points, centers = (rng.normal(offset, 1, (n, shape[1])).astype(dtype) for n in (200, shape[0]))
+    points[:9, 0] = centers[: int(np.ceil(share * (shape[0] - 3))), 0] = far
+    true = cdist(points, centers)
+    indices, distances = nearest_centroid(points, centers)
+    np.testing.assert_allclose(true[np.arange(200), indices], true.min(axis=1), rtol=1e-6)
+    np.testing.assert_allclose(distances[9:], true.min(axis=1)[9:], rtol=1e-4)
+    if far < 1e38:
+        means = true.mean(axis=1, keepdims=True)
+        errors = triangle(points, centers) - np.maximum(means - true, 0)
+        assert np.abs(errors / means).max() < 1e-5

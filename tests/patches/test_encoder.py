@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -220,6 +221,9 @@ def test_an_unsound_state_is_refused(encoder, damage):
         {"grid": (1.5, 1)},
         {"precision": "int4"},
         {"image_shape": (8,)},
+        {"channel_axis": 3},
+        {"channel_axis": "first"},
+        {"grid": (5000, 5000)},
         {"variance_floor": np.nan},
         {"n_jobs": "all"},
         {"random_state": -1},
@@ -249,6 +253,92 @@ def test_bad_settings_are_refused_by_name_without_data(setting):
 def test_bad_samples_are_refused_with_the_cause(encoder, samples, message, method):
     with pytest.raises(ValueError, match=message):
         getattr(encoder, method)(samples)
+
+
+def test_too_fine_a_grid_is_refused_after_fit_too(encoder, sample):
+    with pytest.raises(SettingError, match="features, over the limit"):
+        encoder.set_params(grid=(5000, 5000)).transform([sample])
+
+
+@pytest.mark.parametrize("shape", [(3, 32, 32), (1, 28, 28), (2, 20, 50), (13, 16, 16)])
+@pytest.mark.parametrize("patch_shape", [(2, 2), (6, 6)])
+@pytest.mark.parametrize("setting", [{}, {"channel_axis": 1}, {"channel_axis": None}])
+def test_channels_first_samples_are_refused_until_named(shape, patch_shape, setting):
+    images = smooth(4, *shape)
+    encoder = small(patch_shape=patch_shape, grid=(1, 1), **setting)
+    for attempt in (
+        lambda: encoder.fit(images),
+        lambda: encoder.fit(list(images)),
+        lambda: clone(encoder).set_params(image_shape=shape).fit(images.reshape(4, -1)),
+        lambda: small(patch_shape=patch_shape).fit(np.moveaxis(images, 1, 3)).transform(images),
+        lambda: sample_patches(images, patch_shape, 10, **setting),
+        lambda: extract_patches(images[0], patch_shape, **setting),
+    ):
+        with pytest.raises(ValueError, match="channel_axis"):
+            attempt()
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2, -1, -2, -3])
+def test_channels_on_any_axis_give_the_same_features(axis):
+    images = smooth(5, 14, 20, 3)
+    moved = np.ascontiguousarray(np.moveaxis(images, 3, axis % 3 + 1))
+    last, other = small().fit(images), small(channel_axis=axis).fit(moved)
+    other = PatchEncoder.from_state(other.to_state())
+    np.testing.assert_array_equal(other.transform(moved), last.transform(images))
+    np.testing.assert_array_equal(
+        other.transform_windows(moved[0], 5, 3), last.transform_windows(images[0], 5, 3)
+    )
+    np.testing.assert_array_equal(
+        extract_patches(moved[0], (2, 3), channel_axis=axis), extract_patches(images[0], (2, 3))
+    )
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((3, 32, 32), -1), ((1, 90, 12), "auto")])
+def test_flat_samples_with_many_channels_can_be_encoded(shape, axis):
+    encoder = small(patch_shape=(1, 2), grid=(1, 1), channel_axis=axis).fit(smooth(2, *shape))
+    assert len(encoder.mean_) == 2 * shape[2]
+
+
+def test_a_subclass_saves_the_state_of_its_base(encoder, sample):
+    @dataclass(eq=False, repr=False)
+    class Noted(PatchEncoder):
+        note: object = print
+
+    state = Noted(**encoder.get_params()).fit([sample]).to_state()
+    assert state["settings"] == encoder.to_state()["settings"]
+
+
+FAR_VALUES = [("f4", -9999), ("f4", 1e9), ("f4", -3.4e38), ("f8", 1e30), ("f8", -1.797e308)]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("dtype", "far"), FAR_VALUES)
+@pytest.mark.parametrize("count", [1, 20])
+def test_far_pixels_do_not_spoil_what_is_learned_from_the_rest(dtype, far, count):
+    digits = load_digits()
+    images, labels = digits.images[:600].astype(dtype), digits.target[:600]
+    encoder = small(patch_shape=(4, 4), grid=(2, 2), n_patches=15_000)
+    floor = encoder.fit(images).variance_floor_
+    images[:count, 3, 4] = far
+    features = encoder.fit_transform(images)
+    assert encoder.variance_floor_ == pytest.approx(floor, rel=0.02)
+    assert (
+        RidgeClassifier().fit(features[::2], labels[::2]).score(features[1::2], labels[1::2]) > 0.9
+    )
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("dtype", "far"), FAR_VALUES)
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("int8", 2e-2)])
+def test_a_far_pixel_changes_only_the_patches_that_hold_it(
+    every_set, encoder, sample, dtype, far, precision, tolerance
+):
+    spoiled = sample.astype(dtype)
+    spoiled[9, 9] = max(far, -1e100)  # the definition needs its square
+    expected = reference.encode(spoiled, encoder), reference.encode(sample, encoder)
+    spoiled[9, 9] = far
+    features = encoder.set_params(precision=precision).transform(np.stack([spoiled, sample]))
+    assert max(map(relative_error, features, expected)) < tolerance
 
 
 def test_fewer_patches_than_atoms_says_what_to_change():

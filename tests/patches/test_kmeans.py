@@ -53,6 +53,33 @@ def test_blobs_are_found_at_any_offset_and_scale(init, offset, scale):
     assert model.inertia_ / scale**2 == pytest.approx(400 * 30, rel=0.05)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("init", ["k-means++", "random", "bootstrap"])
+@pytest.mark.parametrize(("size", "n_clusters"), [(2, 8), (24, 70)])
+@pytest.mark.parametrize("rows", [[0], [0, 3, 500], range(0, 900, 2)])
+@pytest.mark.parametrize(
+    ("dtype", "far"), [("f8", 1e5), ("f4", 1e9), ("f8", 1e30), ("f4", -3.4e38), ("f8", -1.797e308)]
+)
+def test_far_values_do_not_spoil_the_other_rows(init, size, n_clusters, rows, dtype, far):
+    points = noise(900, size).astype(dtype)
+    points[rows, 0] = far
+    model = KMeans(n_clusters, init=init, n_init=1, random_state=0).fit(points)
+    true = cdist(points, model.cluster_centers_)
+    np.testing.assert_array_equal(model.labels_, true.argmin(axis=1))
+    np.testing.assert_array_equal(model.predict(points), model.labels_)
+    np.testing.assert_allclose(model.transform(points).min(axis=1), true.min(axis=1), atol=1e-4)
+    assert model.inertia_ == pytest.approx(np.square(true.min(axis=1)).sum(), rel=1e-4)
+    means = [points[model.labels_ == label, 1].mean() for label in range(n_clusters)]
+    np.testing.assert_allclose(model.cluster_centers_[:, 1], means, atol=0.03)
+    assert model.inertia_ < 0.9 * points.size
+
+
+def test_weights_can_be_given_by_position():
+    points, weights = [[0], [1], [2], [100]], [1, 1, 1, 0]
+    assert len(set(KMeans(2, random_state=0).fit_predict(points, None, weights)[:3])) == 2
+    assert KMeans(1).fit_transform(points, None, weights).ravel().tolist() == [1, 0, 1, 99]
+
+
 def test_one_k_means_plus_plus_start_finds_many_small_blobs():
     points, labels = make_blobs(1000, 20, centers=50, cluster_std=0.1, random_state=0)
     assert adjusted_rand_score(labels, KMeans(50, random_state=0).fit_predict(points)) == 1
