@@ -1,4 +1,4 @@
-# The one inner loop, and the layout that it reads.
+# The encoder's inner loop, and the layout that it reads.
 #
 # A matrix is stored in blocks of BLOCK items. A block has a line of BLOCK words for each of three
 # header fields, then a line for each word of the items. So neighbouring items fill a vector, and

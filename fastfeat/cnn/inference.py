@@ -11,6 +11,7 @@ import numpy as np
 from fastfeat.cnn.crops import require_finite, standardize, tiled
 from fastfeat.cnn.loops import infer
 from fastfeat.cnn.network import BLOCK, Array, Network, Place, aligned_zeros
+from fastfeat.kernels.dispatch import matmul_pointer
 from fastfeat.parallel.threads import map_in_threads
 
 _CHUNK_FLOATS = 2**19  # activations for one task
@@ -27,6 +28,7 @@ def activations(
 ) -> Array:
     """Return one layer's activations, map after map, averaged over each sample's windows."""
     start, positions, maps = place
+    matmul = matmul_pointer()
 
     def run(chunk: list[tuple[int, Array]]) -> tuple[Array, Array, Array]:
         owners, views = zip(*chunk, strict=True)
@@ -34,7 +36,7 @@ def activations(
         require_finite(windows)
         windows = standardize(windows, mean, scale).reshape(len(chunk), -1)
         out = np.empty((len(chunk), positions * maps), np.float32)
-        infer(network, transposed, aligned_zeros(network.n_values), windows, start, out)
+        infer(matmul, network, transposed, aligned_zeros(network.n_values), windows, start, out)
         indices, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
         return indices, np.add.reduceat(out, firsts), counts
 

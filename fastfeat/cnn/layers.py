@@ -1,7 +1,8 @@
 """Each kind of layer, forwards and backwards, on a block of `n` samples.
 
 `values` holds the activations and `deltas` the loss's gradient with respect to them, both as
-`network.lay_out` places them. `counting` makes a `matmul` operand of evenly spaced rows.
+`network.lay_out` places them. An operand of `matmul` is (data, index, stride), as csrc/matmul.pxi
+explains; with `counting` as its index, the rows are evenly spaced.
 """
 
 from __future__ import annotations
@@ -11,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from fastfeat.cnn.matmul import matmul
 from fastfeat.cnn.network import ARGMAX, MAX, N_STATISTICS, RELU, SIGMOID, STD, TANH, Array, Network
+from fastfeat.kernels.dispatch import Matmul
 from fastfeat.kernels.jit import jit_inner
 
 _0, _HALF, _1 = np.float32(0), np.float32(0.5), np.float32(1)
-_NEXT: Any = np.int64(1)  # a stride; Numba would compile `matmul` anew for a literal 1
 _VARIANCE_FLOOR = np.float32(1e-5)  # keeps the slope of the root finite
 
 
@@ -54,18 +54,21 @@ def center(network: Network, values: Array, sample: int) -> None:
 
 
 @jit_inner
-def convolve(network: Network, layer: Any, transposed: Array, values: Array, n: int) -> None:
+def convolve(
+    matmul: Matmul, network: Network, layer: Any, transposed: Array, values: Array, n: int
+) -> None:
     n_rows, maps = n * layer.positions, layer.maps
     for row in range(n_rows):
         copy(transposed[layer.biases :], values[layer.target + row * maps :], maps)
-    inputs = (values[layer.source :], network.windows[layer.windows :], layer.channels)
-    kernels = (transposed[layer.kernels :], network.counting, maps)
-    outputs = (values[layer.target :], network.counting, maps)
-    matmul(inputs, _NEXT, kernels, outputs, n_rows, maps, layer.span)
+    inputs = values[layer.source :].ctypes, network.windows[layer.windows :].ctypes, layer.channels
+    kernels = transposed[layer.kernels :].ctypes, network.counting.ctypes, maps
+    outputs = values[layer.target :].ctypes, network.counting.ctypes, maps
+    matmul(*inputs, 1, *kernels, *outputs, n_rows, maps, layer.span)
 
 
 @jit_inner
 def convolve_backward(
+    matmul: Matmul,
     network: Network,
     layer: Any,
     parameters: Array,
@@ -76,18 +79,18 @@ def convolve_backward(
 ) -> None:
     """Add to the gradient of the layer's parameters, and set the deltas of its input."""
     n_rows, maps = n * layer.positions, layer.maps
-    windows, counting = network.windows[layer.windows :], network.counting
+    windows, counting = network.windows[layer.windows :].ctypes, network.counting.ctypes
     outputs = deltas[layer.target :]
     for row in range(n_rows):
         add(outputs[row * maps :], gradient[layer.biases :], maps)
-    inputs = (values[layer.source :], windows, layer.channels)
-    kernels = (gradient[layer.kernels :], counting, layer.span)
-    matmul((outputs, counting, _NEXT), maps, inputs, kernels, maps, layer.span, n_rows)
+    inputs = values[layer.source :].ctypes, windows, layer.channels
+    kernels = gradient[layer.kernels :].ctypes, counting, layer.span
+    matmul(outputs.ctypes, counting, 1, maps, *inputs, *kernels, maps, layer.span, n_rows)
     if layer.source:  # nothing needs the deltas of the spectrogram
         clear(deltas[layer.source :], layer.target - layer.source)
-        inputs = (deltas[layer.source :], windows, layer.channels)
-        kernels = (parameters[layer.kernels :], counting, layer.span)
-        matmul((outputs, counting, maps), _NEXT, kernels, inputs, n_rows, layer.span, maps)
+        inputs = deltas[layer.source :].ctypes, windows, layer.channels
+        kernels = parameters[layer.kernels :].ctypes, counting, layer.span
+        matmul(outputs.ctypes, counting, maps, 1, *kernels, *inputs, n_rows, layer.span, maps)
 
 
 @jit_inner

@@ -22,6 +22,7 @@ from fastfeat.cnn.layers import (
 )
 from fastfeat.cnn.network import BLOCK, Array, Network
 from fastfeat.cnn.optimizers import Optimizer, update
+from fastfeat.kernels.dispatch import Matmul
 from fastfeat.kernels.jit import jit, jit_inline, jit_inner
 
 
@@ -38,21 +39,28 @@ class Epoch(NamedTuple):
 
 @jit
 def infer(
-    network: Network, transposed: Array, values: Array, windows: Array, start: int, out: Array
+    matmul: Matmul,
+    network: Network,
+    transposed: Array,
+    values: Array,
+    windows: Array,
+    start: int,
+    out: Array,
 ) -> None:
     """Run each row of `windows` forwards, and keep its activations that begin at `start`."""
     for first in range(0, len(windows), BLOCK):
         n = min(BLOCK, len(windows) - first)
         for i in range(n):
             copy(windows[first + i], values[i * windows.shape[1] :], windows.shape[1])
-        _features(network, transposed, values, n)
-        convolve(network, network.layers[-1], transposed, values, n)
+        _features(matmul, network, transposed, values, n)
+        convolve(matmul, network, network.layers[-1], transposed, values, n)
         for i in range(n):
             copy(values[start + i * out.shape[1] :], out[first + i], out.shape[1])
 
 
 @jit
 def train(
+    matmul: Matmul,
     network: Network,
     optimizer: Optimizer,
     epoch: Epoch,
@@ -78,16 +86,16 @@ def train(
         stop = min((batch + 1) * epoch.batch_size, len(epoch.crops))
         for first in range(batch * epoch.batch_size + shard * BLOCK, stop, n_shards * BLOCK):
             n = min(BLOCK, stop - first)
-            _learn(network, optimizer, epoch, gradient, values, deltas, first, n)
+            _learn(matmul, network, optimizer, epoch, gradient, values, deltas, first, n)
 
 
 @jit_inline
-def _features(network: Network, transposed: Array, values: Array, n: int) -> None:
+def _features(matmul: Matmul, network: Network, transposed: Array, values: Array, n: int) -> None:
     if network.centering:
         for i in range(n):
             center(network, values, i)
     for layer in network.layers[:-1]:
-        convolve(network, layer, transposed, values, n)
+        convolve(matmul, network, layer, transposed, values, n)
         activate(network.activation, values[layer.target :], n * layer.positions * layer.maps)
     for i in range(n):
         pool(network, values, i)
@@ -95,6 +103,7 @@ def _features(network: Network, transposed: Array, values: Array, n: int) -> Non
 
 @jit_inline
 def _learn(
+    matmul: Matmul,
     network: Network,
     optimizer: Optimizer,
     epoch: Epoch,
@@ -108,17 +117,17 @@ def _learn(
     head, crops, bins = network.layers[-1], epoch.crops[first:], network.layers[0].channels
     for i in range(n):
         _cut(epoch.frames, crops[i], network.n_frames, bins, values[i * network.n_frames * bins :])
-    _features(network, optimizer.transposed, values, n)
+    _features(matmul, network, optimizer.transposed, values, n)
     for i in range(n):
         drop(values[head.source + i * head.span :], head.span, epoch.dropout, crops[i].seed)
-    convolve(network, head, optimizer.transposed, values, n)
+    convolve(matmul, network, head, optimizer.transposed, values, n)
 
     for i in range(n):
         start, weight = head.target + i * head.maps, crops[i].weight / epoch.batch_size
         epoch.losses[first + i], epoch.guesses[first + i] = cross_entropy(
             values[start : start + head.maps], crops[i].label, weight, deltas[start:]
         )
-    convolve_backward(network, head, optimizer.parameters, gradient, values, deltas, n)
+    convolve_backward(matmul, network, head, optimizer.parameters, gradient, values, deltas, n)
     for i in range(n):
         drop(deltas[head.source + i * head.span :], head.span, epoch.dropout, crops[i].seed)
         pool_backward(network, values, deltas, i)
@@ -126,7 +135,7 @@ def _learn(
         layer = network.layers[index]
         size = n * layer.positions * layer.maps
         activate_backward(network.activation, values[layer.target :], deltas[layer.target :], size)
-        convolve_backward(network, layer, optimizer.parameters, gradient, values, deltas, n)
+        convolve_backward(matmul, network, layer, optimizer.parameters, gradient, values, deltas, n)
 
 
 @jit_inner

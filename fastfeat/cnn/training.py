@@ -8,6 +8,7 @@ from threading import Barrier
 from fastfeat.cnn.loops import Epoch, train
 from fastfeat.cnn.network import BLOCK, Array, Network, aligned_zeros, pack
 from fastfeat.cnn.optimizers import Optimizer
+from fastfeat.kernels.dispatch import matmul_pointer
 from fastfeat.kernels.jit import run_stoppably
 
 _MAX_SHARDS = 8
@@ -49,10 +50,11 @@ class Trainer:
     def run(self, epoch: Epoch) -> None:
         """Train on every batch of the epoch, and fill in its losses and guesses."""
         n_phases, n_shards, n_threads = 2 * len(epoch.rates), self._n_shards, len(self._memory)
+        job = matmul_pointer(), self._network, self.optimizer, epoch
 
         def do(thread: int, first_task: int, last_task: int) -> None:
             values, deltas = self._memory[thread]
-            train(self._network, self.optimizer, epoch, values, deltas, first_task, last_task)
+            train(*job, values, deltas, first_task, last_task)
 
         if n_threads == 1:
             n_tasks = n_phases * n_shards

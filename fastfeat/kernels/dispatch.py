@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from ctypes import CFUNCTYPE, c_ssize_t, c_void_p
 from functools import cache
 from importlib import import_module
 from types import ModuleType
 
 from fastfeat.errors import SettingError
 from fastfeat.kernels import _baseline
+
+Matmul = Callable[..., None]
+_ROWS = c_void_p, c_void_p, c_ssize_t  # data, index, stride
+_MATMUL = CFUNCTYPE(None, *_ROWS, c_ssize_t, *_ROWS, *_ROWS, c_ssize_t, c_ssize_t, c_ssize_t)
 
 
 @cache
@@ -37,6 +43,11 @@ def kernel_set() -> str:
 def kernels() -> ModuleType:
     """Return the compiled module in use. Objects of one module do not work with another."""
     return _load(kernel_set())
+
+
+def matmul_pointer() -> Matmul:
+    """Return csrc/matmul.pxi's product. Pass it to a loop: Numba caches no global pointer."""
+    return _MATMUL(kernels().matmul_address())
 
 
 @cache

@@ -10,6 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from fastfeat import PatternCNN
 from fastfeat.cnn.plain import PlainNetwork
 from fastfeat.errors import SettingError
+from fastfeat.kernels.dispatch import runnable_sets
 from fastfeat.storage import read_model
 from tests.cnn.interrupts import ctrl_c, ctrl_c_as_a_thread_starts
 from tests.cnn.reference import forward
@@ -105,6 +106,30 @@ def test_a_seed_gives_the_same_bits_on_any_number_of_threads():
     for other in others:
         np.testing.assert_array_equal(other, first)
     assert not np.array_equal(weights(fit(X, y, **settings, random_state=1)), first)
+
+
+def test_training_and_prediction_use_the_kernel_set_that_is_asked_for(model, monkeypatch):
+    X, y = ripples()
+    expected = model.logits(X)
+    for name in runnable_sets():
+        monkeypatch.setenv("FASTFEAT_ISA", name)
+        np.testing.assert_allclose(fit(X, y, **model.get_params()).logits(X), expected, atol=1e-3)
+    monkeypatch.setenv("FASTFEAT_ISA", "mmx")
+    for use in (lambda: fit(X, y), lambda: model.logits(X)):
+        with pytest.raises(SettingError, match="FASTFEAT_ISA"):
+            use()
+
+
+def test_a_new_process_finds_the_loops_in_the_cache(model):
+    model.logits(ripples()[0])
+    script = """
+import numpy as np, fastfeat
+from fastfeat.cnn.loops import infer, train
+X = np.ones((2, 13, 190))
+fastfeat.PatternCNN(max_epochs=1).fit(X, [0, 1]).predict(X)
+assert all(loop.__wrapped__.stats.cache_hits for loop in (infer, train))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_many_threads_may_train_and_predict_at_once(model):
@@ -222,6 +247,7 @@ def test_the_plain_network_loads_without_numba_and_runs_without_scikit_learn(mod
     script = """
 import sys, numpy as np
 from fastfeat.cnn.plain import PlainNetwork
+from fastfeat.kernels.dispatch import runnable_sets
 from fastfeat.storage import read_model
 network = PlainNetwork.from_state(read_model(sys.argv[1])[1])
 assert "numba" not in sys.modules
