@@ -13,16 +13,16 @@ from typing import Any
 
 import click
 import numpy as np
+from fastfeat.audio.listener import Effort
+from fastfeat.model.corpus import Corpus
 from matplotlib.figure import Figure
 
 import fastfeat as ff
 from bench import baselines
 from bench.experiments import Experiment, options, percent
-from fastfeat.audio.listener import Effort
 from fastfeat.data.folds import grouped_folds, linked_groups
 from fastfeat.evaluation.protocols import cross_validate, train_and_test
 from fastfeat.evaluation.results import Evaluation
-from fastfeat.model.corpus import Corpus
 from fastfeat.model.presets import PRESETS
 from fastfeat.model.settings import resolve
 from fastfeat.parallel.cache import digest

@@ -8,15 +8,15 @@ from typing import Any
 
 import click
 import numpy as np
+from fastfeat.model.calibration import head_fitter
+from fastfeat.model.corpus import Indices
+from fastfeat.model.head import Head
 from matplotlib.figure import Figure
 
 import fastfeat as ff
 from bench.experiments import Experiment, options, percent
 from fastfeat.audio.augmentation import AUGMENTATION_SETTINGS
 from fastfeat.data.folds import grouped_folds
-from fastfeat.model.calibration import head_fitter
-from fastfeat.model.corpus import Indices
-from fastfeat.model.head import Head
 from fastfeat.model.settings import resolve
 from fastfeat.model.training import describe
 from fastfeat.parallel.cache import digest

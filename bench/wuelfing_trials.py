@@ -9,15 +9,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from fastfeat.audio.listener import Heard, Listener
+from fastfeat.model.calibration import head_fitter
+from fastfeat.model.corpus import Corpus
+from fastfeat.model.patch_features import PatchFeatures
 from sklearn.metrics import confusion_matrix
 
 from bench.experiments import Experiment
 from fastfeat.audio.front_end import frame_rate, front_end_defaults
-from fastfeat.audio.listener import Heard, Listener
 from fastfeat.data.folds import grouped_folds, linked_groups
-from fastfeat.model.calibration import head_fitter
-from fastfeat.model.corpus import Corpus
-from fastfeat.model.patch_features import PatchFeatures
 from fastfeat.model.settings import Settings, resolve
 from fastfeat.model.survey import Survey
 from fastfeat.model.training import CLIPS_TO_SAMPLE

@@ -13,13 +13,15 @@ from fastfeat.errors import FastfeatError as FastfeatError
 from fastfeat.errors import ModelFileError as ModelFileError
 from fastfeat.errors import SettingError as SettingError
 from fastfeat.linear.svm import LinearSVM as LinearSVM
-from fastfeat.model.classifier import AudioClassifier as AudioClassifier
-from fastfeat.model.encoder import AudioEncoder as AudioEncoder
-from fastfeat.model.loading import load as load
+from fastfeat.model.estimators import AudioClassifier as AudioClassifier
+from fastfeat.model.estimators import AudioEncoder as AudioEncoder
+from fastfeat.model.model import Model as Model
+from fastfeat.parallel.runner import Runner as Runner
 from fastfeat.patches.encoder import PatchEncoder as PatchEncoder
 from fastfeat.patches.functions import extract_patches as extract_patches
 from fastfeat.patches.functions import nearest_centroid as nearest_centroid
 from fastfeat.patches.functions import triangle as triangle
 from fastfeat.patches.kmeans import KMeans as KMeans
+from fastfeat.storage import load as load
 
 __version__: str

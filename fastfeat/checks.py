@@ -6,12 +6,14 @@ Each check takes a name and a value. It returns the value in its plain form, or 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import field, fields
 from numbers import Integral, Real
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from numpy.random import Generator, RandomState
+from numpy.typing import NDArray
 
 from fastfeat.errors import SettingError
 
@@ -80,6 +82,16 @@ def steps(stride: Any) -> tuple[int, int]:
     return pair("stride", (stride, stride) if np.isscalar(stride) else stride)
 
 
+def weights(sample_weight: Any, n_samples: int) -> NDArray[np.float64]:
+    """Return a weight for each sample, from None, one number or one for each."""
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, float)
+    if weights.shape not in [(), (n_samples,)]:
+        refuse("the shape of sample_weight", f"({n_samples},)", weights.shape)
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        refuse("sample_weight", "finite, zero or more, and not all zero", sample_weight)
+    return np.full(n_samples, weights)
+
+
 def seed(random_state: Any) -> Any:
     """Check `random_state`, without drawing from it."""
     is_seed = isinstance(random_state, Integral) and int(random_state) >= 0
@@ -94,3 +106,19 @@ def generator(random_state: Any) -> Generator:
     if source is None or isinstance(source, RandomState):
         source = (source or np.random).randint(2**31)
     return np.random.default_rng(source)
+
+
+def setting(default: Any, check: Callable[..., Any], *limits: Any, optional: bool = False) -> Any:
+    """Return a dataclass field that `built` checks. It may be None if optional, or by default."""
+    rule = {"check": check, "limits": limits, "optional": optional or default is None}
+    return field(default=default, metadata=rule)
+
+
+def built(kind: type[Value], given: Mapping[str, Any], **more: Any) -> Value:
+    """Return a dataclass of `setting` fields, with those that are given checked."""
+    for one in fields(kind):  # type: ignore[arg-type]
+        if one.metadata and one.name in given:
+            check, limits, optional = one.metadata.values()
+            value = given[one.name]
+            more[one.name] = None if optional and value is None else check(one.name, value, *limits)
+    return kind(**more)

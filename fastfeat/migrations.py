@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 State = dict[str, Any]
 
 
@@ -16,8 +18,20 @@ def _from_format_1(kind: str, state: State) -> None:
     if kind == "PatchEncoder":
         state["settings"]["channel_axis"] = -1
     if kind in ("AudioClassifier", "AudioEncoder"):
-        for encoder in state["pipeline"]["features"].get("encoders", []):
-            _from_format_1("PatchEncoder", encoder)
+        encoder = state["encoder"] = state.pop("pipeline")
+        encoder["preset"] = state.pop("preset")
+        settings, features = encoder["settings"], encoder.pop("features")
+        kind_of_view = settings.pop("features")
+        settings |= {"copy_weight": 1.0}
+        for view in settings["views"]:
+            view["features"] = kind_of_view
+        for patches in features.get("encoders", []):
+            _from_format_1("PatchEncoder", patches)
+        encoder["views"] = features.get("networks") or [[one] for one in features["encoders"]]
+    if kind == "AudioClassifier":
+        head = state["head"]
+        head |= {"classes": state.pop("classes"), "counts": state.pop("class_counts")}
+        head["bias"] = np.zeros(len(head["classes"]))
 
 
 MIGRATIONS: dict[int, Callable[[str, State], None]] = {1: _from_format_1}

@@ -16,6 +16,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import IO, Any, Self
 
 import numpy as np
@@ -27,6 +28,7 @@ from fastfeat.migrations import FORMAT_VERSION, migrate
 State = dict[str, Any]
 StrPath = str | os.PathLike[str]
 
+KINDS = ("AudioClassifier", "AudioEncoder", "PatchEncoder", "PatternCNN")
 MAX_BYTES = 2**31
 MAX_DOCUMENT_BYTES = 2**24
 _DOCUMENT = "model.json"
@@ -47,7 +49,17 @@ class Saveable:
 
     def save(self, path: StrPath) -> None:
         """Write a model file. An existing file is replaced only by a complete new one."""
-        write_model(path, type(self).__name__, self.to_state())
+        kinds = (base.__name__ for base in type(self).__mro__)  # a subclass is saved as its base
+        write_model(path, next(filter(KINDS.__contains__, kinds)), self.to_state())
+
+
+def load(path: StrPath) -> Any:
+    """Return the estimator in a model file. A file that is not sound raises `ModelFileError`."""
+    kind, state = read_model(path)
+    with blaming(path):
+        if kind not in KINDS:
+            raise ValueError(f"it holds an unknown kind of model, {kind!r:.40}")
+        return resolve_name(f"fastfeat:{kind}").from_state(state)
 
 
 def saved_settings(params: Mapping[str, Any]) -> State:

@@ -2,36 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+import soxr
 
-from fastfeat.audio.segments import Sound
-
-AUGMENTATION_SETTINGS: dict[str, Any] = {"key_shifts": [], "tempos": [], "noise_db": None}
-
-
-class Version(NamedTuple):
-    """A sound, to be heard `key_shift` semitones up and `tempo` times as fast."""
-
-    sound: Sound
-    key_shift: float = 0.0
-    tempo: float = 1.0
+from fastfeat import checks
+from fastfeat.audio.segments import Segment
+from fastfeat.checks import setting
 
 
-def versions(sounds: Sequence[Sound], settings: Mapping[str, Any], seed: int) -> Iterator[Version]:
-    """Yield the sounds as they are, then the copies that the settings ask for."""
-    yield from map(Version, sounds)
-    for key_shift in settings["key_shifts"]:
-        yield from (Version(sound, key_shift=key_shift) for sound in sounds)
-    for tempo in settings["tempos"]:
-        yield from (Version(sound, tempo=tempo) for sound in sounds)
-    if settings["noise_db"]:
-        # One noisy segment a clip is enough to teach that hiss says nothing about the class.
-        rng = np.random.default_rng(seed)
-        sound = sounds[int(rng.integers(len(sounds)))]
-        level = np.float32(10 ** (-rng.uniform(*sorted(settings["noise_db"])) / 20))
-        noise = level * rng.standard_normal(len(sound.samples), np.float32)
-        yield Version(replace(sound, samples=sound.samples + noise))
+@dataclass(frozen=True)
+class Augmentation:
+    """Which copies training makes. docs/presets.md explains the settings."""
+
+    key_shifts: tuple[float, ...] = setting((), checks.several, range(25), checks.number, -12, 12)
+    tempos: tuple[float, ...] = setting((), checks.several, range(25), checks.number, 0.5, 2)
+    noise_db: tuple[float, float] | None = setting(None, checks.several, [2], checks.number, 0, 100)
+
+    def copies(self, segments: Sequence[Segment], seed: int) -> Iterator[tuple[int, Segment]]:
+        """Yield each copy, after the index of its original."""
+        for index, segment in enumerate(segments):
+            for semitones in self.key_shifts:
+                # Resampling changes the tempo along with the key, so the frames must undo that.
+                pitch = 2 ** (semitones / 12)
+                samples = soxr.resample(segment.samples, pitch, 1)
+                yield index, replace(segment, samples=samples, tempo=1 / pitch)
+            for tempo in self.tempos:
+                yield index, replace(segment, tempo=tempo)
+        if self.noise_db:
+            # One noisy segment a clip is enough to teach that hiss says nothing about the class.
+            rng = np.random.default_rng(seed)
+            index = int(rng.integers(len(segments)))
+            samples = segments[index].samples
+            level = np.float32(10 ** (-rng.uniform(min(self.noise_db), max(self.noise_db)) / 20))
+            noise = level * rng.standard_normal(len(samples), np.float32)
+            yield index, replace(segments[index], samples=samples + noise)

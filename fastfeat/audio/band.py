@@ -34,7 +34,7 @@ def energy_frequencies(clip: Clip) -> tuple[float, float]:
     with open_audio(clip) as stream:
         rate = stream.rate
         for span in equal_spans(stream.blocks(None), _PROBE_SECONDS * rate):
-            if sound := find_sound(span.samples, rate):
+            if sound := find_sound(span, rate):
                 magnitudes = stft(sound.samples, rate, n_fft=_PROBE_FFT, hop_length=_PROBE_FFT)
                 energy = np.square(magnitudes).sum(axis=1).cumsum()
                 half, most = np.searchsorted(energy, energy[-1] * np.array([0.5, 0.95]))

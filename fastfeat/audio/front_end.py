@@ -1,23 +1,25 @@
-"""From a segment's sound to the sample that an encoder or a network reads."""
+"""From a segment's samples to the spectrograms that its views read."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-import soxr
 from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
 
+from fastfeat import checks
 from fastfeat.audio import spectrograms
 from fastfeat.audio.band import BASE_RATE, Band
 from fastfeat.audio.constant_q import C1_HZ
 from fastfeat.audio.decoders.sources import Samples
+from fastfeat.audio.reading import MAX_RATE
+from fastfeat.checks import setting
 
 Spectrogram = NDArray[np.float32]
-View = Mapping[str, Any]
 
 
 def _stft(samples: Samples, band: Band, n_fft: int, hop_length: int) -> Spectrogram:
@@ -26,8 +28,12 @@ def _stft(samples: Samples, band: Band, n_fft: int, hop_length: int) -> Spectrog
     return spectrograms.stft(samples, band.rate, n_fft=n_fft, hop_length=hop_length)[1 : top + 1]
 
 
+def _mel_power(samples: Samples, band: Band, fmin: float | None, **options: Any) -> Spectrogram:
+    return spectrograms.mel(samples, band.rate, fmin=fmin or 0, fmax=band.fmax, **options)
+
+
 def _mel(samples: Samples, band: Band, **options: Any) -> Spectrogram:
-    return np.sqrt(spectrograms.mel(samples, band.rate, fmax=band.fmax, **options))
+    return np.sqrt(_mel_power(samples, band, **options))
 
 
 def _cqt(
@@ -41,8 +47,7 @@ def _cqt(
 
 
 def _mfcc(samples: Samples, band: Band, n_mfcc: int, **options: Any) -> Spectrogram:
-    power = spectrograms.mel(samples, band.rate, fmax=band.fmax, **options)
-    return spectrograms.mfcc_from_mel(power, n_mfcc)
+    return spectrograms.mfcc_from_mel(_mel_power(samples, band, **options), n_mfcc)
 
 
 def _chroma(samples: Samples, band: Band, n_fft: int, hop_length: int) -> Spectrogram:
@@ -51,60 +56,69 @@ def _chroma(samples: Samples, band: Band, n_fft: int, hop_length: int) -> Spectr
     return spectrograms.chroma_from_stft(power, band.rate)
 
 
-class FrontEnd(NamedTuple):
-    """A transform, its own settings, and whether it gives magnitudes, which are then logged."""
+class Transform(NamedTuple):
+    """A function, the settings that it takes, and whether it gives magnitudes to be logged."""
 
-    transform: Callable[..., Spectrogram]
-    defaults: dict[str, Any]
+    function: Callable[..., Spectrogram]
+    options: tuple[str, ...]
     gives_magnitudes: bool
 
 
-_FRAMES = {"n_fft": 1024, "hop_length": 512}
-_MELS = {**_FRAMES, "n_mels": 128, "fmin": 0.0}
-_OCTAVES = {"hop_length": 512, "n_bins": 192, "bins_per_octave": 24, "fmin": None}
-FRONT_ENDS = {
-    "stft": FrontEnd(_stft, _FRAMES, True),
-    "mel": FrontEnd(_mel, _MELS, True),
-    "cqt": FrontEnd(_cqt, _OCTAVES, True),
-    "mfcc": FrontEnd(_mfcc, {**_MELS, "n_mfcc": 13}, False),
-    "chroma": FrontEnd(_chroma, _FRAMES, False),
+_FRAMES = ("n_fft", "hop_length")
+TRANSFORMS = {
+    "stft": Transform(_stft, _FRAMES, True),
+    "mel": Transform(_mel, (*_FRAMES, "n_mels", "fmin"), True),
+    "cqt": Transform(_cqt, ("hop_length", "n_bins", "bins_per_octave", "fmin"), True),
+    "mfcc": Transform(_mfcc, (*_FRAMES, "n_mels", "fmin", "n_mfcc"), False),
+    "chroma": Transform(_chroma, _FRAMES, False),
 }
 
 
-def front_end_defaults(name: str) -> dict[str, Any]:
-    """Return the settings that a view with this front end has."""
-    front_end = FRONT_ENDS[name]
-    logging = {"gain_frames": None, "floor_db": 40.0} if front_end.gives_magnitudes else {}
-    return {"front_end": name, **front_end.defaults, "shrink": [1, 1], **logging}
+@dataclass(frozen=True)
+class FrontEnd:
+    """The settings of one spectrogram, which docs/presets.md explains."""
 
+    front_end: str = setting("mel", checks.choice, TRANSFORMS)
+    n_fft: int = setting(1024, checks.whole, 16, 32_768)
+    hop_length: int = setting(512, checks.whole, 16, 32_768)
+    n_mels: int = setting(128, checks.whole, 1, 1024)
+    n_mfcc: int = setting(13, checks.whole, 1, 1024)
+    n_bins: int = setting(192, checks.whole, 1, 2048)
+    bins_per_octave: int = setting(24, checks.whole, 1, 256)
+    fmin: float | None = setting(None, checks.number, 0, MAX_RATE / 2)
+    shrink: tuple[int, int] = setting((1, 1), checks.several, [2], checks.whole, 1, 64)
+    gain_frames: int | None = setting(None, checks.whole, 2, 10_000)
+    floor_db: float | None = setting(40.0, checks.number, 0, 120, optional=True)
 
-def frame_rate(view: View, band: Band) -> float:
-    """Return the columns a second of a view's spectrograms."""
-    return band.rate / (view["hop_length"] * view["shrink"][1])
+    def in_use(self) -> dict[str, Any]:
+        """Return the settings that this transform has."""
+        transform = TRANSFORMS[self.front_end]
+        logging = ("gain_frames", "floor_db") if transform.gives_magnitudes else ()
+        return {n: getattr(self, n) for n in ("front_end", *transform.options, "shrink", *logging)}
+
+    def frame_rate(self, band: Band) -> float:
+        """Return the columns a second."""
+        return band.rate / (self.hop_length * self.shrink[1])
 
 
 def view_spectrograms(
-    samples: Samples, band: Band, views: Sequence[View], key_shift: float = 0, tempo: float = 1
+    samples: Samples, band: Band, front_ends: Sequence[FrontEnd], tempo: float = 1
 ) -> list[Spectrogram]:
-    """Return a spectrogram for each view, `key_shift` semitones up and `tempo` times as fast."""
-    pitch = 2 ** (key_shift / 12)
-    if key_shift:
-        samples = soxr.resample(samples, band.rate * pitch, band.rate)
+    """Return a spectrogram for each front end, as if played `tempo` times as fast in one key."""
     transformed: dict[object, Spectrogram] = {}
     results = []
-    for view in views:
-        front_end = FRONT_ENDS[view["front_end"]]
-        options = {name: view[name] for name in front_end.defaults}
-        # Resampling changed the tempo along with the key. The hop alone sets it right.
-        options["hop_length"] = max(1, round(options["hop_length"] * tempo / pitch))
-        key = (view["front_end"], *options.values())
+    for front_end in front_ends:
+        transform = TRANSFORMS[front_end.front_end]
+        options = {name: getattr(front_end, name) for name in transform.options}
+        options["hop_length"] = max(1, round(front_end.hop_length * tempo))
+        key = (front_end.front_end, *options.values())
         if key not in transformed:
-            transformed[key] = front_end.transform(samples, band, **options)
-        spectrogram = _shrink(transformed[key], *view["shrink"])
-        if front_end.gives_magnitudes:
-            if view["gain_frames"]:
-                spectrogram = _level_bands(spectrogram, view["gain_frames"])
-            spectrogram = _compress(spectrogram, view["floor_db"])
+            transformed[key] = transform.function(samples, band, **options)
+        spectrogram = _shrink(transformed[key], *front_end.shrink)
+        if transform.gives_magnitudes:
+            if front_end.gain_frames:
+                spectrogram = _level_bands(spectrogram, front_end.gain_frames)
+            spectrogram = _compress(spectrogram, front_end.floor_db)
         results.append(np.ascontiguousarray(spectrogram))
     return results
 

@@ -15,8 +15,6 @@ from fastfeat.audio.decoders.sources import Samples
 
 FRAME_SECONDS = 0.02
 QUIET_FRAME_DB = 50  # a frame this far below its segment is a gap
-FAINT_SEGMENT_DB = 40  # a segment this far below the loudest one is only background
-QUIETEST = -(2**31)  # decibels below those of any sound
 _LOOKAHEAD = 3  # segments held back, so that the remainder can be shared among them
 
 
@@ -29,11 +27,14 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Sound:
-    """The sounding frames of a segment, joined, centred and scaled to unit RMS."""
+class Segment:
+    """The sounding frames between two times, joined, centred and scaled to unit RMS."""
 
+    start: float
+    end: float
+    level: int  # in decibels, before scaling
     samples: Samples
-    decibels: int  # the level before scaling
+    tempo: float = 1.0  # an augmented copy may be heard faster
 
 
 def equal_spans(blocks: Iterable[Samples], length: int) -> Iterator[Span]:
@@ -77,8 +78,9 @@ def _gathered(blocks: Iterable[Samples], size: int) -> Iterator[list[Samples]]:
     yield waiting
 
 
-def find_sound(samples: Samples, rate: int) -> Sound | None:
-    """Drop a segment's gaps and its level. Return None for silence or a constant level."""
+def find_sound(span: Span, rate: int) -> Segment | None:
+    """Drop a span's gaps and its level. Return None for silence or a constant level."""
+    samples = span.samples
     size = min(len(samples), round(FRAME_SECONDS * rate))
     low, high = float(samples.min()), float(samples.max())
     peak = max(high, -low)
@@ -96,31 +98,5 @@ def find_sound(samples: Samples, rate: int) -> Sound | None:
     kept = scaled if sounding.all() else frames[sounding].ravel()
     kept -= kept.mean()
     kept /= kept.std()
-    return Sound(kept, round(10 * np.log10(float(level)) + 20 * np.log10(peak)))
-
-
-def evenly_spaced(sounds: Iterable[Sound], limit: int) -> tuple[list[Sound], bool]:
-    """Pick at most `limit` sounds, none faint, and tell whether that is all that count."""
-    kept: list[Sound] = []
-    step, seen, loudest = 1, 0, QUIETEST
-    for sound in sounds:
-        if sound.decibels > loudest:
-            loudest = sound.decibels
-            kept = [other for other in kept if not is_faint(other.decibels, loudest)]
-            if not kept:
-                step, seen = 1, 0
-        if is_faint(sound.decibels, loudest):
-            continue
-        if seen % step == 0:
-            kept.append(sound)
-            if len(kept) > 2 * limit:  # the length is unknown, so thin out as it grows
-                kept, step = kept[::2], 2 * step
-        seen += 1
-    count = min(limit, len(kept))
-    picks = [kept[(2 * index + 1) * len(kept) // (2 * count)] for index in range(count)]
-    return picks, step == 1 and count == len(kept)
-
-
-def is_faint(decibels: int, loudest: int) -> bool:
-    """Tell whether a segment is mere background beside the recording's loudest."""
-    return decibels < loudest - FAINT_SEGMENT_DB
+    decibels = round(10 * np.log10(float(level)) + 20 * np.log10(peak))
+    return Segment(span.start / rate, (span.start + len(samples)) / rate, decibels, kept)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from fastfeat.audio.band import BASE_RATE
-from fastfeat.cli.evaluating import summary, untrained
+from fastfeat.cli import inputs
+from fastfeat.cli.evaluating import summary
 from fastfeat.cli.music import STYLES, compose
 from fastfeat.cli.options import Job
+from fastfeat.data.dataset import Dataset
 from fastfeat.evaluation.protocols import train_and_test
-from fastfeat.model.corpus import Corpus
 
 _TRAINING_PIECES, _TEST_PIECES = 20, 10  # of each style
 _SECONDS = 6.0
@@ -23,17 +24,17 @@ Next, put your own audio in one subfolder a class, such as music/jazz and music/
   fastfeat predict music.ffm song.mp3  label new files"""
 
 
-def demo(job: Job, **recipe: Any) -> None:
-    rng = np.random.default_rng(recipe["seed"])
+def demo(job: Job, **choices: Any) -> None:
+    rng = np.random.default_rng(choices["seed"])
     styles = list(STYLES) * (_TRAINING_PIECES + _TEST_PIECES)
-    with job.start() as (terminal, running):
-        model = untrained(**recipe, encoder=None, **running)
+    with job.start() as (terminal, runner):
+        recipe = inputs.recipe(**choices)
         pieces = []
         for style in styles:
             pieces.append((compose(style, _SECONDS, rng, BASE_RATE), BASE_RATE))
             terminal.progress("Composing", len(pieces), len(styles))
-        corpus = Corpus.labelled(pieces, styles)
-        evaluation = train_and_test(model, corpus, _TRAINING_PIECES * len(STYLES))
+        sides = np.split(np.arange(len(pieces)), [_TRAINING_PIECES * len(STYLES)])
+        evaluation = train_and_test(recipe, Dataset.of(pieces, styles), runner, *sides)
     print(f"Composed {len(pieces)} pieces in {len(STYLES)} styles; a third were held out.\n")
     print(summary(evaluation))
     print(_NEXT)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,8 +14,10 @@ from fastfeat.data.dataset import Dataset
 from fastfeat.data.folders import AUDIO_SUFFIXES, find_audio
 from fastfeat.data.reader import read_dataset
 from fastfeat.errors import DataError, ModelFileError
-from fastfeat.model.loading import load_plain
-from fastfeat.model.trained import TrainedEncoder, TrainedModel
+from fastfeat.model.model import Model
+
+if TYPE_CHECKING:
+    from fastfeat.model.training import Recipe
 
 
 def audio_files(paths: Sequence[str]) -> list[str]:
@@ -50,29 +52,26 @@ def announce(labels: Sequence[str], terminal: Terminal) -> None:
     terminal.note(f"Found {len(labels)} clips: {counts}")
 
 
-def model_file(path: str) -> tuple[str, Any]:
-    """Open a model file, and say so if the audio has been given in its place."""
+def model_path(path: str) -> str:
+    """Say so if the audio has been given in the place of a model file."""
     if os.path.isdir(path) or path.lower().endswith(AUDIO_SUFFIXES):  # noqa: PTH112
         raise click.UsageError(f"{path}: a model file is needed here; make one with fastfeat train")
-    return load_plain(path)
+    return path
 
 
-def load_classifier(path: str) -> TrainedModel:
+def load_classifier(path: str) -> Model:
     """Open a model that can label audio."""
-    kind, model = model_file(path)
-    if not isinstance(model, TrainedModel):
-        raise ModelFileError(
-            f"{path}: its kind is {kind}, not a classifier of audio; make one with fastfeat train"
-        )
+    model = Model.load(model_path(path))
+    if not model.head:
+        raise ModelFileError(f"{path}: an encoder has no labels; make a model with fastfeat train")
     return model
 
 
-def load_encoder(path: str) -> TrainedEncoder:
-    """Open an encoder, or take the one within a classifier."""
-    kind, model = model_file(path)
-    if not isinstance(model, TrainedEncoder):
-        raise ModelFileError(
-            f"{path}: holds a {kind}, which reads arrays, not audio; "
-            "make an encoder with fastfeat learn"
-        )
-    return model.features()
+def recipe(
+    preset: str | None, settings: dict[str, Any], seed: int, encoder: str | None = None
+) -> Recipe:
+    """Return what the options say to train with."""
+    from fastfeat.model.training import Recipe  # predicting need not load the trainer
+
+    shared = Model.load(model_path(encoder)).encoder if encoder else None
+    return Recipe.of(preset or "default", settings, shared, seed)

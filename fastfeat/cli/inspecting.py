@@ -14,7 +14,7 @@ from fastfeat.kernels.dispatch import kernel_set, runnable_sets
 from fastfeat.parallel.threads import thread_count
 
 if TYPE_CHECKING:
-    from fastfeat.audio.listener import Listener
+    from fastfeat.model.encoder import Encoder
 
 
 def info() -> None:
@@ -26,39 +26,44 @@ def info() -> None:
 def inspect(
     file: str | None, preset: str | None, settings: dict[str, Any], plot: str | None
 ) -> None:
-    from fastfeat.cli.inputs import model_file
-    from fastfeat.model.settings import resolve, storable
+    from fastfeat.cli.inputs import model_path
+    from fastfeat.model.settings import resolve
+    from fastfeat.storage import read_model
 
     if file is None:
         if plot or not (preset or settings):
             raise click.UsageError("name a model file; or, for its settings alone, a --preset")
-        _print_settings(resolve(preset or "default", settings))
+        _print_settings(resolve(preset or "default", settings).to_json())
         return
     if preset or settings:
         raise click.UsageError("a model file has its own settings; drop --preset and --set")
     if plot:
         check_output(plot, [file])
-    kind, model = model_file(file)
+    kind, state = read_model(model_path(file))
     print(printable(f"{file}: {kind}"))
-    if kind == "AudioClassifier":
-        counts = zip(model.classes, model.class_counts, strict=True)
-        print(printable("Trained on " + ", ".join(f"{label} ({n})" for label, n in counts)))
-    pipeline = getattr(model, "pipeline", None)
-    if pipeline:
-        print(printable(f"Preset {model.preset}, {pipeline.n_features} features"))
-        print(f"It hears {listening(pipeline.listener)}\n")
-    _print_settings(storable(pipeline.settings) if pipeline else model.to_state()["settings"])
+    if kind in ("PatchEncoder", "PatternCNN"):
+        parts = [fastfeat.load(file)]
+        _print_settings(state["settings"])
+    else:
+        model = fastfeat.Model.load(file)
+        encoder, parts = model.encoder, model.encoder.parts()
+        if model.head:
+            counts = zip(model.classes, model.head.counts, strict=True)
+            print(printable("Trained on " + ", ".join(f"{label} ({n})" for label, n in counts)))
+        print(printable(f"Preset {encoder.preset}, {encoder.n_features} features"))
+        print(f"It hears {listening(encoder)}\n")
+        _print_settings(encoder.settings.to_json())
     if plot:
         from fastfeat.cli.plots import draw, save  # Matplotlib is slow to import
 
-        save(draw(pipeline.features.parts() if pipeline else [model]), plot)
+        save(draw(parts), plot)
 
 
-def listening(listener: Listener) -> str:
-    """Return a listener's band and segment length in words."""
+def listening(encoder: Encoder) -> str:
+    """Return an encoder's band and segment length in words."""
     return (
-        f"up to {listener.band.fmax:,.0f} Hz at a rate of {listener.band.rate:,} Hz, "
-        f"in segments of about {listener.segment_seconds:g} s"
+        f"up to {encoder.band.fmax:,.0f} Hz at a rate of {encoder.band.rate:,} Hz, "
+        f"in segments of about {encoder.segment_seconds:g} s"
     )
 
 

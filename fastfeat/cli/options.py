@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,6 +18,9 @@ from fastfeat.cli.terminal import Terminal
 from fastfeat.data.folders import AUDIO_SUFFIXES
 from fastfeat.errors import FastfeatError
 from fastfeat.model.presets import PRESETS
+
+if TYPE_CHECKING:
+    from fastfeat.parallel.runner import Runner
 
 _CONNECT_SECONDS = 10
 
@@ -111,15 +114,16 @@ class Job:
     scheduler: str | None = None
 
     @contextmanager
-    def start(self, **display: bool) -> Iterator[tuple[Terminal, dict[str, Any]]]:
-        """Yield the terminal, and the options that make an estimator run this way."""
+    def start(self, **display: bool) -> Iterator[tuple[Terminal, Runner]]:
+        """Yield the terminal, and the runner that these options describe."""
+        from fastfeat.parallel.runner import Runner  # loads NumPy, which --help does without
+
         with ExitStack() as stack:
             terminal = stack.enter_context(Terminal(self.quiet, **display))
             if self.scheduler:
                 stack.enter_context(_cluster(self.scheduler))
-            on_error = "raise" if self.strict else "skip"
-            options = {"on_error": on_error, "cache": self.cache, "n_jobs": self.jobs}
-            yield terminal, {**options, "progress": terminal.progress}
+            on_error = "strict" if self.strict else "skip"
+            yield terminal, Runner(self.jobs, on_error, self.cache, terminal.progress)
 
 
 @contextmanager

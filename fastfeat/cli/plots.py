@@ -21,7 +21,8 @@ _MOST_FRAME_ATOMS = 64
 
 def draw(parts: Sequence[Any]) -> Figure:
     """Return the atoms of each encoder, or the learning curve of each network."""
-    if isinstance(parts[0], PlainEncoder):
+    if dictionaries := [part for part in parts if isinstance(part, PlainEncoder)]:
+        parts = dictionaries
         columns = min(len(parts), 3)
         rows = -(-len(parts) // columns)
         side = 8 if len(parts) == 1 else 4.5

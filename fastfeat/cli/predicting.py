@@ -12,8 +12,7 @@ from fastfeat.cli.formats import PRINTERS
 from fastfeat.cli.options import Job, check_output
 from fastfeat.cli.terminal import printable
 from fastfeat.errors import AudioError
-from fastfeat.model.trained import Timeline
-from fastfeat.parallel.runner import Runner
+from fastfeat.model.model import Model, Timeline
 from fastfeat.storage import replacing
 
 
@@ -32,11 +31,11 @@ def predict(
         raise click.UsageError("--segment and --hop go with --timeline")
     status = 0
     # On a terminal, the rows themselves show the progress.
-    with job.start(bars=not sys.stdout.isatty(), stages=False) as (terminal, running):
-        trained, runner = inputs.load_classifier(model), Runner(**running)
+    with job.start(bars=not sys.stdout.isatty(), stages=False) as (terminal, runner):
+        trained = inputs.load_classifier(model)
         files, classes = inputs.audio_files(paths), trained.classes.tolist()
         results = (
-            trained.timelines(files, runner, segment, hop)
+            trained.timelines(files, runner, segment=segment, hop=hop)
             if timeline
             else trained.predict_each(files, runner)
         )
@@ -62,11 +61,11 @@ def predict(
 
 
 def embed(file: str, paths: list[str], output: str, job: Job) -> int:
-    with job.start() as (_, running):
-        encoder = inputs.load_encoder(file)
+    with job.start() as (_, runner):
+        encoder = Model.load(inputs.model_path(file))
         files = inputs.audio_files(paths)
         check_output(output, [file, *files])
-        features = encoder.embed(files, Runner(**running))
+        features = encoder.embed(files, runner)
     failed = int(np.isnan(features[:, 0]).sum())
     if failed == len(files):
         raise click.ClickException(printable(f"no file could be used, so {output} was not written"))

@@ -10,7 +10,6 @@ from fastfeat import __version__
 from fastfeat.cli import plots
 from fastfeat.cli.inspecting import listening, setting_lines
 from fastfeat.evaluation.results import Evaluation
-from fastfeat.model.settings import storable
 from fastfeat.storage import replacing
 
 _MISTAKES = 20
@@ -26,24 +25,25 @@ def write_report(evaluation: Evaluation, data: str, path: str) -> None:
         trim_blocks=True,
     )
     environment.filters["percent"] = "{:.1%}".format
-    pipeline = evaluation.pipeline
-    picture = plots.as_bytes(plots.draw(pipeline.features.parts()))
-    wrong = [row for row in evaluation.predictions() if row["label"] != row["prediction"]]
-    wrong.sort(key=lambda row: row["probability"], reverse=True)
+    encoder = evaluation.model.encoder
+    picture = plots.as_bytes(plots.draw(encoder.parts()))
+    wrong = [one for one in evaluation.predictions() if one.label != one.prediction]
+    wrong.sort(key=lambda one: one.probability, reverse=True)
     worst: dict[object, object] = {}
-    for row in wrong:  # repeats meet the same clip again
+    for row in (one.to_json() for one in wrong):  # repeats meet the same clip again
         worst.setdefault((row["path"], row.get("start")), row)
     page = environment.get_template("report.html").render(
         evaluation=evaluation,
+        metrics=evaluation.metrics,
         data=data,
         version=__version__,
-        names=[str(name) for name in evaluation.classes],
-        shows_confusion=len(evaluation.classes) <= _WIDEST_CONFUSION,
+        names=[str(name) for name in evaluation.model.classes],
+        shows_confusion=len(evaluation.model.classes) <= _WIDEST_CONFUSION,
         mistakes=list(worst.values())[:_MISTAKES],
-        has_atoms=pipeline.settings["features"] == "patches",
+        has_atoms=any(view.features == "patches" for view in encoder.settings.views),
         picture=base64.b64encode(picture).decode(),
-        listening=listening(pipeline.listener),
-        settings=setting_lines(storable(pipeline.settings)),
+        listening=listening(encoder),
+        settings=setting_lines(encoder.settings.to_json()),
     )
     with replacing(path) as file:
         file.write(page.encode(errors="backslashreplace"))

@@ -9,58 +9,37 @@ from fastfeat.cli import inputs
 from fastfeat.cli.inspecting import listening
 from fastfeat.cli.options import Job, check_output
 from fastfeat.cli.terminal import printable
-from fastfeat.model.corpus import Corpus, source_file
-from fastfeat.model.jobs import learn_encoder, make_plan, train_model
-from fastfeat.model.trained import TrainedEncoder
+from fastfeat.data.dataset import Dataset, source_file
+from fastfeat.model import training
+from fastfeat.model.model import Model
 from fastfeat.parallel.runner import Runner
-from fastfeat.storage import write_model
 
 
 def train(
-    data: str,
-    output: str,
-    split: list[str] | None,
-    depth: int,
-    encoder: str | None,
-    preset: str | None,
-    settings: dict[str, Any],
-    seed: int,
-    job: Job,
+    data: str, output: str, split: list[str] | None, depth: int, job: Job, **choices: Any
 ) -> None:
     started = time.perf_counter()
-    with job.start() as (terminal, running):
-        shared = inputs.load_encoder(encoder) if encoder else None
-        plan, runner = make_plan(preset or "default", settings, shared), Runner(**running)
-        found = inputs.dataset(data, depth, terminal)
+    with job.start() as (terminal, runner):
+        recipe, found = inputs.recipe(**choices), inputs.dataset(data, depth, terminal)
         chosen = inputs.chosen_splits(found, split)
-        check_output(output, [data, encoder, *map(source_file, found.clips)])
+        check_output(output, [data, choices["encoder"], *map(source_file, found.clips)])
         inputs.announce(chosen.labels, terminal)
-        model = train_model(plan, Corpus.of(chosen), runner, seed)
-        write_model(output, "AudioClassifier", model.to_state())
-    summary = f"{len(model.classes)} classes from {model.class_counts.sum()} clips"
-    _print_saved(model, runner, output, summary, started)
+        model = training.train(recipe, chosen, runner)
+    _save(model, output, f"{len(model.classes)} classes", len(chosen), runner, started)
 
 
-def learn(
-    paths: list[str], output: str, preset: str | None, settings: dict[str, Any], seed: int, job: Job
-) -> None:
+def learn(paths: list[str], output: str, job: Job, **choices: Any) -> None:
     started = time.perf_counter()
-    with job.start() as (_, running):
-        files, runner = inputs.audio_files(paths), Runner(**running)
+    with job.start() as (_, runner):
+        recipe, files = inputs.recipe(**choices), inputs.audio_files(paths)
         check_output(output, files)
-        encoder = learn_encoder(
-            preset or "default", settings, Corpus.unlabelled(files), runner, seed
-        )
-        write_model(output, "AudioEncoder", encoder.to_state())
-    summary = (
-        f"{encoder.pipeline.n_features} features from {len(files) - len(runner.skipped)} clips"
-    )
-    _print_saved(encoder, runner, output, summary, started)
+        model = training.learn(recipe, Dataset.of(files), runner)
+    _save(model, output, f"{model.encoder.n_features} features", len(files), runner, started)
 
 
-def _print_saved(
-    model: TrainedEncoder, runner: Runner, output: str, summary: str, started: float
-) -> None:
+def _save(model: Model, path: str, what: str, n_clips: int, runner: Runner, started: float) -> None:
+    model.save(path)
     skipped = f" ({len(runner.skipped)} skipped)" if runner.skipped else ""
-    print(printable(f"Saved {output}: {summary}{skipped} in {time.perf_counter() - started:.1f} s"))
-    print(f"It hears {listening(model.pipeline.listener)}")
+    summary = f"{what} from {n_clips - len(runner.skipped)} clips{skipped}"
+    print(printable(f"Saved {path}: {summary} in {time.perf_counter() - started:.1f} s"))
+    print(f"It hears {listening(model.encoder)}")

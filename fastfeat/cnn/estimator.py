@@ -12,9 +12,9 @@ from sklearn.utils import Tags, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fastfeat import checks
 from fastfeat.cnn.network import Array
 from fastfeat.cnn.plain import OnEpoch, PlainNetwork
-from fastfeat.linear.svm import checked_weights
 from fastfeat.storage import Saveable, State
 
 
@@ -44,7 +44,7 @@ class PatternCNN(PlainNetwork, Saveable, ClassifierMixin, TransformerMixin, Base
         samples, labels = self._samples(X, reset=True), column_or_1d(y, warn=True)
         check_consistent_length(samples, labels)
         check_classification_targets(labels)
-        return self.learn(samples, labels, checked_weights(sample_weight, len(labels)), on_epoch)
+        return self.learn(samples, labels, checks.weights(sample_weight, len(labels)), on_epoch)
 
     def logits(self, X: Any) -> Array:
         """Return the output layer before the softmax: (n_samples, n_classes), even for two."""

@@ -11,12 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfeat.audio.reading import Clip, Excerpt
+from fastfeat.audio.reading import Clip, Excerpt, clip_name
+from fastfeat.audio.recording import Recording
 from fastfeat.errors import DataError
+from fastfeat.parallel.runner import Runner
 
 Indices = NDArray[np.intp]
 
-_COLUMNS = ("clips", "labels", "groups", "splits", "folds")
+_COLUMNS = ("clips", "labels", "groups", "splits", "folds", "rows", "rates", "seconds")
+_NO_CLIPS = "there are no clips to learn from; check the folder and the file pattern"
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class Dataset:
     folds: list[str]
     task: str = "classes"
     notes: list[str] = field(default_factory=list)  # lines to show the user
+    # Where each clip stood before `take`; and, once `opened`, the rate and length that it claims.
+    rows: list[int] = field(default_factory=list, compare=False, repr=False)
+    rates: list[int] = field(default_factory=list, repr=False)
+    seconds: list[float] = field(default_factory=list, repr=False)
 
     @classmethod
     def of(
@@ -60,8 +67,31 @@ class Dataset:
     def take(self, indices: Iterable[Any]) -> Dataset:
         """Return the rows with these indices."""
         rows = list(indices)
-        columns: Any = {name: [getattr(self, name)[row] for row in rows] for name in _COLUMNS}
-        return replace(self, **columns)
+        whole = {name: getattr(self, name) for name in _COLUMNS}
+        columns: Any = {name: [x[row] for row in rows] for name, x in whole.items() if x}
+        return replace(self, **{"rows": rows, **columns})
+
+    def find(self, part: Dataset) -> Indices:
+        """Return the indices here of the rows of `part`, which was taken from this table."""
+        places = {row: place for place, row in enumerate(self.rows or range(len(self)))}
+        return np.array([places[row] for row in part.rows or range(len(part))], np.intp)
+
+    def recordings(self) -> list[Recording]:
+        """Return the clips, ready for a `Runner`. Samples in memory are named by their row."""
+        return [
+            Recording(f"clip {row}" if isinstance(clip, tuple) else clip_name(clip), clip=clip)
+            for row, clip in zip(self.rows or range(len(self)), self.clips, strict=True)
+        ]
+
+    def opened(self, runner: Runner) -> Dataset:
+        """Return the clips that open, with their rates and lengths."""
+        if self.rates:
+            return self
+        headers = dict(runner.each("Checking files", Recording.header, self.recordings()))
+        if not headers:
+            raise DataError("none of the clips can be used" if self.clips else _NO_CLIPS)
+        rates, seconds = map(list, zip(*headers.values(), strict=True))
+        return replace(self.take(headers), rates=rates, seconds=seconds)
 
     def in_splits(self, names: Sequence[str]) -> Indices:
         """Return the indices of the clips of the named splits; "all" is every clip."""

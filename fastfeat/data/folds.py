@@ -1,29 +1,29 @@
-"""Splits that keep related clips on one side."""
+"""Groups of related clips, and folds that keep each group on one side."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable, Sequence
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
-from sklearn.model_selection import StratifiedGroupKFold
+from scipy.sparse import coo_array, csgraph
 
-from fastfeat.audio.reading import Clip
-from fastfeat.model.corpus import Indices, source_file
-
-Split = tuple[Indices, Indices]
+from fastfeat.data.dataset import Dataset, Indices, source_file
 
 
 def linked_groups(*relations: Sequence[Hashable | None]) -> Indices:
     """Number the groups that arise when clips with an equal key, in any relation, are joined."""
-    clips = DisjointSet(range(len(relations[0])))
+    size, firsts = len(relations[0]), []
     for keys in relations:
         first: dict[Hashable, int] = {}
-        for index, key in enumerate(keys):
-            if key is not None:
-                clips.merge(index, first.setdefault(key, index))
-    return np.unique([clips[index] for index in clips], return_inverse=True)[1]
+        firsts += [i if key is None else first.setdefault(key, i) for i, key in enumerate(keys)]
+    links = np.ones(len(firsts)), (np.tile(np.arange(size), len(relations)), firsts)
+    return csgraph.connected_components(coo_array(links, (size, size)))[1].astype(np.intp)
+
+
+def members_of(groups: Indices) -> list[Indices]:
+    """Return the indices of each group's members; none for -1 or an empty group."""
+    parts = np.split(np.argsort(groups, kind="stable"), np.bincount(groups + 1).cumsum())
+    return [members for members in parts[1:] if len(members)]
 
 
 def groups_per_class(labels: Indices, groups: Indices) -> Indices:
@@ -31,39 +31,30 @@ def groups_per_class(labels: Indices, groups: Indices) -> Indices:
     return np.bincount(np.unique(np.column_stack([labels, groups]), axis=0)[:, 0])
 
 
-def grouped_folds(labels: Indices, groups: Indices, n_folds: int, seed: int) -> list[Split]:
-    """Return stratified (kept, held out) indices with each group in a single fold."""
-    # Renumbering is the shuffle: some scikit-learn releases lose the stratification in theirs.
-    shuffled = np.random.default_rng(seed).permutation(groups.max() + 1)[groups]
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about rare classes
-        return list(StratifiedGroupKFold(n_folds).split(labels, labels, shuffled))
+def balanced_order(labels: Indices, seed: int) -> Indices:
+    """Return the indices in a random order in which the classes take turns."""
+    rng, turns = np.random.default_rng(seed), np.empty(len(labels))
+    for members in members_of(labels):
+        turns[members] = rng.permutation(len(members)) + rng.random(len(members))
+    return np.argsort(turns)
 
 
-def calibration_splits(
-    labels: Indices,
-    groups: Sequence[Hashable | None],
-    clips: Sequence[Clip],
-    fingerprints: Sequence[str],
-    n_folds: int,
-    seed: int,
-) -> list[Split]:
-    """Return up to `n_folds` splits whose kept side has every class; none for too few clips.
+def tuning_units(data: Dataset, labels: Indices) -> Indices:
+    """Number what training holds out together: groups; in a class of one, files; or else clips."""
+    files = [source_file(clip) for clip in data.clips]
+    units = linked_groups(data.groups, files)
+    for finer in (linked_groups(files), np.arange(len(data))):
+        is_whole = groups_per_class(labels, units)[labels] == 1
+        units = np.where(is_whole, units.max() + 1 + finer, units)
+    return units
 
-    Whole groups are held out if each class spans several, else whole files, else single clips.
-    """
-    files = [source_file(clip) for clip in clips]
-    distinct = linked_groups(fingerprints)
-    divisible = groups_per_class(labels, distinct) > 1
-    if not divisible.any():
-        return []
-    for relations in ([groups, files], [files], []):
-        units = linked_groups(fingerprints, *relations)
-        if (groups_per_class(labels, units)[divisible] > 1).all():
-            break
-    n_folds = min(n_folds, int(groups_per_class(labels, units).max()))
-    splits = []
-    for kept, held in grouped_folds(labels, units, n_folds, seed):
-        held = held[np.isin(labels[held], labels[kept])]
-        if len(held):
-            splits.append((np.setdiff1d(np.arange(len(labels)), held), held))
-    return splits
+
+def tuning_folds(labels: Indices, units: Indices, n_folds: int, seed: int) -> Indices:
+    """Deal whole units out to folds, each class from fold 0 on. A class in one fold gets -1."""
+    folds, shares = np.empty_like(labels), 1 / np.bincount(labels)
+    filled, members = np.zeros((len(shares), n_folds)), members_of(units)
+    for unit in np.random.default_rng(seed).permutation(len(members)):
+        own = labels[members[unit]]
+        fold = folds[members[unit]] = filled[own].sum(axis=0).argmin()
+        np.add.at(filled[:, fold], own, shares[own])
+    return np.where(np.count_nonzero(filled, axis=1)[labels] > 1, folds, -1)

@@ -1,203 +1,176 @@
-"""Score a recipe on held-out clips, with everything fitted on the training side."""
+"""Score a recipe on held-out clips. Each side is trained by `train` and scored by `predict`."""
 
 from __future__ import annotations
 
 import time
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastfeat.audio.reading import Clip
-from fastfeat.data.folds import (
-    Split,
-    grouped_folds,
-    groups_per_class,
-    linked_groups,
-)
-from fastfeat.errors import AudioWarning, DataError
+from fastfeat.audio.recording import Recording
+from fastfeat.audio.segments import equal_spans, find_sound
+from fastfeat.data.dataset import Dataset, Indices, source_file
+from fastfeat.data.folds import groups_per_class, linked_groups
+from fastfeat.errors import DataError
 from fastfeat.evaluation.results import Evaluation, Fold
-from fastfeat.model.base import as_seed
-from fastfeat.model.calibration import fit_head
-from fastfeat.model.classifier import AudioClassifier
-from fastfeat.model.corpus import Corpus, Indices, source_file
-from fastfeat.model.head import Head, Scores
-from fastfeat.model.pipeline import Pipeline
-from fastfeat.model.survey import Survey, identify
-from fastfeat.model.trained import TrainedModel
-from fastfeat.model.training import describe, fit_pipeline
-from fastfeat.parallel.cache import MemoryCache
-from fastfeat.parallel.runner import Runner
-from fastfeat.storage import State
+from fastfeat.model.classes import ClassTargets
+from fastfeat.model.model import Model
+from fastfeat.model.training import Recipe, train
+from fastfeat.parallel.runner import Cached, Runner
 
-_FOLD_MEMORY = 2**30  # spectrograms kept from one fold for the next
+Split = tuple[Indices, Indices]  # kept, held out
 
 
-class _Trial:
-    """The usable clips of a corpus, and the work that their folds share."""
-
-    def __init__(self, model: AudioClassifier, corpus: Corpus) -> None:
-        self.started = time.perf_counter()
-        self.preset, self.settings, self.shared = model.plan()
-        self.seed = as_seed(model.random_state)
-        self.runner = runner = model.runner()
-        runner.memory = MemoryCache(0 if self.shared else _FOLD_MEMORY)
-        survey = Survey.of(corpus, runner)
-        # One pass finds the silent clips and the copies before any fold is drawn.
-        if self.shared:
-            found = describe(self.shared, survey.corpus.clips, runner)
-        else:
-            found = dict(
-                runner.each("Listening", identify, survey.corpus.clips, lambda: "identify")
-            )
-        self.survey = survey.take(np.array(list(found), np.intp))
-        self.described = list(found.values())
-        self.fingerprints = [clip["fingerprint"] for clip in self.described]
-
-    def run(self, protocol: str, repeats: Sequence[Sequence[Split]]) -> Evaluation:
-        corpus, runner, progress = self.survey.corpus, self.runner, self.runner.progress
-        folds: list[Fold] = []
-        total = sum(map(len, repeats))
-        for repeat, splits in enumerate(repeats):
-            for number, (kept, held) in enumerate(splits):
-                progress("Folds", len(folds), total)
-                outcome = self._fold(kept, held, self.seed + repeat)
-                clips = [corpus.clips[index] for index in held]
-                folds.append(Fold(repeat, number, clips, corpus.labels[held], *outcome))
-        progress("Folds", total, total)
-        seconds = time.perf_counter() - self.started
-        skipped = list(runner.skipped.values())
-        is_shared = self.shared is not None
-        return Evaluation(protocol, self.preset, corpus.classes, folds, is_shared, skipped, seconds)
-
-    def _fold(self, kept: Indices, held: Indices, seed: int) -> tuple[Scores, Pipeline, Head]:
-        training, clips = self.survey.take(kept), self.survey.corpus.clips
-        pipeline, described = self.shared, self.described
-        withheld: list[str] = []
-        if pipeline is None:
-            pipeline, withheld = fit_pipeline(training, self.settings, self.runner, seed)
-            described = _all_of(describe(pipeline, clips, self.runner), len(clips))
-        own = [described[index] for index in kept]
-        head = fit_head(training.corpus, own, self.settings, withheld, self.runner, seed)
-        scores = head.clip_scores([described[index] for index in held])
-        # Training took only part of a long clip, but predicting takes all of it.
-        long = [row for row, index in enumerate(held) if not described[index]["is_whole"]]
-        if long:
-            task = partial(pipeline.summarise, head.row_scores)
-            key = head.key(pipeline.key)
-            results = self.runner.each("Classifying", task, [clips[i] for i in held[long]], key)
-            scores[long] = [result["mean"] for result in _all_of(dict(results), len(long))]
-        return head.probabilities(scores), pipeline, head
+@dataclass(frozen=True)
+class _Identity:
+    fingerprint: int
 
 
 def cross_validate(
-    model: AudioClassifier,
-    corpus: Corpus,
+    recipe: Recipe,
+    data: Dataset,
+    runner: Runner,
     n_folds: int = 5,
     repeats: int = 1,
     ignore_groups: bool = False,
 ) -> Evaluation:
-    """Score `model`'s recipe in stratified folds.
+    """Score a recipe in stratified folds.
 
     Excerpts of one file and identical clips always share a fold; so do groups, unless ignored.
     """
+    started = time.perf_counter()
     if ignore_groups:
-        corpus = replace(corpus, groups=[None] * len(corpus))
-
-    def units(of: Corpus, *more: Sequence[str]) -> Indices:
-        linked = linked_groups(of.groups, [source_file(clip) for clip in of.clips], *more)
-        _check_enough(of, linked, n_folds)
-        return linked
-
-    units(corpus)  # before the slow work
-    trial = _Trial(model, corpus)
-    usable = trial.survey.corpus
-    groups = units(usable, trial.fingerprints)
-    splits = [
-        grouped_folds(usable.labels, groups, n_folds, trial.seed + repeat)
-        for repeat in range(repeats)
-    ]
+        data = replace(data, groups=[None] * len(data))
+    targets = ClassTargets.of(data.labels)
+    _units(data, targets, n_folds)  # before the slow work
+    usable, fingerprints = _identified(data, runner)
+    targets = targets.take(data.find(usable))
+    units = _units(usable, targets, n_folds, fingerprints)
+    draws = [grouped_folds(targets.codes, units, n_folds, recipe.seed + r) for r in range(repeats)]
     by = "group" if any(group is not None for group in usable.groups) else "file"
-    times = f", {repeats} times" if repeats > 1 else ""
-    return trial.run(f"{n_folds} stratified folds by {by}{times}", splits)
+    protocol = f"{n_folds} stratified folds by {by}" + f", {repeats} times" * (repeats > 1)
+    return _evaluation(protocol, _run(recipe, usable, draws, runner), recipe, runner, started, [])
 
 
-def train_and_test(model: AudioClassifier, corpus: Corpus, n_training: int) -> Evaluation:
-    """Train `model`'s recipe on the first `n_training` clips, and score the rest."""
-    for missing in np.delete(corpus.classes, corpus.labels[:n_training]).tolist():
+def train_and_test(
+    recipe: Recipe, data: Dataset, runner: Runner, training: Indices, testing: Indices
+) -> Evaluation:
+    """Train a recipe on some of the clips, and score others."""
+    started, data = time.perf_counter(), data.take([*training, *testing])
+    for missing in sorted(set(data.labels) - set(data.labels[: len(training)])):
         raise DataError(f"the class {missing!r} has no clips on the training side; add some")
-    trial = _Trial(model, corpus)
-    usable = trial.survey.corpus
-    is_training = usable.rows < n_training
+    usable, fingerprints = _identified(data, runner)
+    is_training = data.find(usable) < len(training)
+    ClassTargets.of(data.labels).take(data.find(usable)[is_training])
     kept, held = np.flatnonzero(is_training), np.flatnonzero(~is_training)
     if not len(held):
         raise DataError("none of the test clips can be used")
-    fingerprints = np.array(trial.fingerprints)
-    copies = int(np.isin(fingerprints[held], fingerprints[kept]).sum())
+    copies = np.isin(np.take(fingerprints, held), np.take(fingerprints, kept)).sum()
     notes = [f"{copies} test clips are identical to training clips, which flatters the result"]
-    if copies:
-        warnings.warn(notes[0], AudioWarning, stacklevel=2)
-    evaluation = trial.run(f"trained on {len(kept)} clips, tested on {len(held)}", [[(kept, held)]])
-    evaluation.notes += notes if copies else []
-    return evaluation
+    notes = notes if copies else []
+    for note in notes:
+        runner.warn(note)
+    protocol = f"trained on {len(kept)} clips, tested on {len(held)}"
+    folds = _run(recipe, usable, [[(kept, held)]], runner)
+    return _evaluation(protocol, folds, recipe, runner, started, notes)
 
 
-def score_model(
-    model: TrainedModel, clips: list[Clip], labels: Sequence[str], runner: Runner
-) -> Evaluation:
+def score_model(model: Model, data: Dataset, runner: Runner) -> Evaluation:
     """Score a trained model, leaving out the clips that it was trained on."""
     started = time.perf_counter()
-    codes = {str(name): code for code, name in enumerate(model.classes)}
-    for unknown in sorted(set(labels) - codes.keys()):
-        raise DataError(f"the model has no class {unknown!r}; it knows {', '.join(codes)}")
-    results = dict(model.scores(clips, runner))
-    trained_on = set(model.fingerprints.tolist())
-    unseen = [
-        i for i, result in results.items() if int(result["fingerprint"], 16) not in trained_on
-    ]
+    known = {str(name): name for name in model.classes.tolist()}
+    for unknown in sorted(set(map(str, data.labels)) - known.keys()):
+        raise DataError(f"the model has no class {unknown!r}; it knows {', '.join(known)}")
+    data = replace(data, labels=[known[str(label)] for label in data.labels])
+    usable, fingerprints = _identified(data, runner)
+    unseen = usable.take(np.flatnonzero(~np.isin(fingerprints, model.fingerprints)))
     if not unseen:
-        cause = "the model was trained on all the clips" if results else "no clip can be used"
-        raise DataError(f"nothing to score: {cause}; use other clips, or folds instead")
-    fold = Fold(
-        0,
-        0,
-        [clips[index] for index in unseen],
-        np.array([codes[labels[index]] for index in unseen]),
-        model.head.probabilities(np.array([results[index]["mean"] for index in unseen])),
-        model.pipeline,
-        model.head,
-    )
-    return Evaluation(
-        f"a trained model, tested on {len(unseen)} clips",
-        model.preset,
-        model.classes,
-        [fold],
-        shared_encoder=False,
-        skipped=list(runner.skipped.values()),
-        seconds=time.perf_counter() - started,
-        left_out=len(results) - len(unseen),
-    )
+        raise DataError("the model was trained on all the clips; score other clips, or use folds")
+    left_out = len(usable) - len(unseen)
+    notes = [f"Left out {left_out} clips that the model was trained on"] if left_out else []
+    protocol, fold = f"a trained model, tested on {len(unseen)} clips", _fold(model, unseen, runner)
+    return replace(_evaluation(protocol, [fold], None, runner, started, notes), left_out=left_out)
 
 
-def _all_of(results: dict[int, State], count: int) -> list[State]:
-    if len(results) < count:
+def grouped_folds(labels: Indices, groups: Indices, n_folds: int, seed: int) -> list[Split]:
+    """Return stratified splits with each group in a single fold."""
+    from sklearn.model_selection import StratifiedGroupKFold  # slow to import
+
+    # Renumbering is the shuffle: some scikit-learn releases lose the stratification in theirs.
+    shuffled = np.random.default_rng(seed).permutation(groups.max() + 1)[groups]
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about rare classes
+        return list(StratifiedGroupKFold(n_folds).split(labels, labels, shuffled))
+
+
+def _run(
+    recipe: Recipe, data: Dataset, draws: Sequence[Sequence[Split]], runner: Runner
+) -> list[Fold]:
+    folds: list[Fold] = []
+    total = sum(map(len, draws))
+    for repeat, splits in enumerate(draws):
+        for number, (kept, held) in enumerate(splits):
+            runner.progress("Folds", len(folds), total)
+            model = train(replace(recipe, seed=recipe.seed + repeat), data.take(kept), runner)
+            fold = _fold(model, data.take(held), runner)
+            folds.append(replace(fold, repeat=repeat, number=number))
+    runner.progress("Folds", total, total)
+    return folds
+
+
+def _fold(model: Model, held: Dataset, runner: Runner) -> Fold:
+    probabilities = model.predict_proba(held.clips, runner)
+    if np.isnan(probabilities).any():
         raise DataError("a clip changed or fell silent during the evaluation; remove it and rerun")
-    return list(results.values())
+    return Fold(model, held, probabilities)
 
 
-def _check_enough(corpus: Corpus, groups: Indices, n_folds: int) -> None:
-    names = corpus.classes.tolist()
-    sizes, spans = np.bincount(corpus.labels), groups_per_class(corpus.labels, groups)
+def _evaluation(
+    protocol: str,
+    folds: list[Fold],
+    recipe: Recipe | None,
+    runner: Runner,
+    started: float,
+    notes: list[str],
+) -> Evaluation:
+    is_shared = bool(recipe and recipe.encoder)
+    notes += ["The encoder was given, not fitted on each training side"] * is_shared
+    skipped, seconds = list(runner.skipped.values()), time.perf_counter() - started
+    return Evaluation(protocol, folds, is_shared, skipped, seconds, notes)
+
+
+def _identified(data: Dataset, runner: Runner) -> tuple[Dataset, list[int]]:
+    """Return the clips that have sound, and their fingerprints, before any fold is drawn."""
+    data = data.opened(runner)
+    found = dict(runner.each("Listening", _identify, data.recordings(), Cached(_Identity, list)))
+    if not found:
+        raise DataError("none of the clips can be used")
+    return data.take(found), [identity.fingerprint for identity in found.values()]
+
+
+def _identify(recording: Recording) -> _Identity:
+    has_sound = False
+    for span in equal_spans(recording.blocks(identify=True), 2**16):
+        has_sound = has_sound or find_sound(span, recording.own_rate) is not None
+    if not has_sound:
+        raise recording.silence_error()
+    return _Identity(recording.fingerprint)
+
+
+def _units(data: Dataset, targets: ClassTargets, n_folds: int, *more: Sequence[int]) -> Indices:
+    """Number the sets of clips that must stay together, and check that there are enough."""
+    units = linked_groups(data.groups, [source_file(clip) for clip in data.clips], *more)
+    names = targets.classes.tolist()
+    sizes, spans = np.bincount(targets.codes), groups_per_class(targets.codes, units)
     if sizes.min() < n_folds:
         raise DataError(
             f"the class {names[sizes.argmin()]!r} has {sizes.min()} clips, fewer than the "
             f"{n_folds} folds; add clips, or use fewer folds"
         )
-    if groups.max() + 1 < n_folds:
+    if units.max() + 1 < n_folds:
         raise DataError(
-            f"there are {groups.max() + 1} groups or distinct files, fewer than the {n_folds} "
+            f"there are {units.max() + 1} groups or distinct files, fewer than the {n_folds} "
             "folds; use fewer folds, or --ignore-groups"
         )
     if spans.min() < 2:
@@ -205,3 +178,4 @@ def _check_enough(corpus: Corpus, groups: Indices, n_folds: int) -> None:
             f"all clips of the class {names[spans.argmin()]!r} are of one group or file, so none "
             "can be held out; add another, or use --ignore-groups"
         )
+    return units

@@ -1,98 +1,92 @@
-"""Ridge regression for several penalties and subsets of rows, at the price of one Gram matrix."""
+"""Weighted ridge regression with an intercept, through a Gram matrix over rows or over features.
+
+Both take centred features in blocks of rows, and can be solved for several penalties.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import LinAlgError, cho_factor, cho_solve
-from scipy.linalg.blas import ssymv, ssyr, ssyr2, ssyrk
+from scipy.linalg import solve
+from scipy.linalg.blas import ssyr, ssyrk
+from scipy.linalg.lapack import spotrf, spotrs, strtri
 
 from fastfeat.errors import SettingError
-from fastfeat.kernels.pool import run_in_threads
-from fastfeat.model.scorers import Matrix
+from fastfeat.kernels.scaling import Floats
 
-_CHUNK = 1024  # terms of the Gram matrix's sum between chances to notice Ctrl-C
+Weights = NDArray[np.float64]
 
 
-class Ridge:
-    """A weighted problem with an intercept. `features` is taken over, and overwritten.
+class RowRidge:
+    """For no more rows than features. It also predicts rows as if they had been left out.
 
-    The Gram matrix is taken over the shorter side, so its size is bounded by the number of
-    features however many rows there are.
+    With K the Gram matrix over rows, the coefficients are X'a for a = inv(A) y, where
+    A = K + diag(penalty / weights). Without the rows I, they are predicted as
+    y[I] - inv(inv(A)[I, I]) a[I], so one factorisation serves every choice of I.
     """
 
-    def __init__(
-        self, features: Matrix, targets: Matrix, weights: NDArray[np.float64], n_threads: int
-    ) -> None:
-        self._n_threads = n_threads
-        self._roots = np.sqrt(weights).astype(np.float32)
-        self._features = np.multiply(features, self._roots[:, None], out=features)
-        self._targets = targets * self._roots[:, None]
-        self._of_rows: Matrix | None = None
-        if len(features) < features.shape[1]:
-            parts = np.array_split(features, range(_CHUNK, features.shape[1], _CHUNK), axis=1)
-            self._of_rows = _upper_gram((np.ascontiguousarray(x).T for x in parts), len(features))
+    def __init__(self, blocks: Sequence[Floats]) -> None:
+        self._blocks = blocks
+        edges = pairwise(accumulate(map(len, blocks), initial=0))
+        self._places = [slice(*pair) for pair in edges]
+        self._gram = np.zeros((self._places[-1].stop,) * 2, np.float32, order="F")
+        self._constant = 32 * blocks[0].shape[1]  # a feature too large to be penalised
+        for index, (block, rows) in enumerate(zip(blocks, self._places, strict=True)):
+            for other, columns in zip(blocks[: index + 1], self._places, strict=False):
+                np.add(other @ block.T, self._constant, out=self._gram.T[columns, rows])
 
     def solve(
-        self, used: NDArray[np.bool_], penalties: Sequence[float]
-    ) -> list[tuple[Matrix, Matrix]]:
-        """Return (features, targets) coefficients and intercepts for each penalty, on some rows."""
-        # Removing the weighted mean is projecting out `unit`, the direction of the intercept.
-        length = np.linalg.norm(self._roots[used])
-        unit, features = self._roots * used / length, self._features
-        feature_sums, target_sums = unit @ features, unit @ self._targets
-        targets = self._targets * used[:, None] - np.outer(unit, target_sums)
-        rows = np.flatnonzero(used)
-        if self._of_rows is None:
-            parts = np.array_split(rows, range(_CHUNK, len(rows), _CHUNK))
-            gram = _upper_gram((features[part] for part in parts), features.shape[1])
-            gram = ssyr(-1, feature_sums, a=gram, overwrite_a=True)
-            joined = _solutions(gram, features.T @ targets, penalties)
-        else:
-            gram, unit = _submatrix(self._of_rows, rows, self._n_threads), unit[rows]
-            pull = ssymv(1, gram, unit)
-            gram = ssyr2(-1, unit, pull - unit @ pull / 2 * unit, a=gram, overwrite_a=True)
-            # The intercept's direction is left with the penalty alone, which rounding could undo.
-            gram = ssyr(gram.diagonal().mean(), unit, a=gram, overwrite_a=True)
-            duals = np.zeros((len(used), targets.shape[1] * len(penalties)), np.float32)
-            duals[rows] = _solutions(gram, targets[rows], penalties)
-            joined = features.T @ duals
-        return [
-            (coef, (target_sums - feature_sums @ coef) / length)
-            for coef in np.hsplit(joined, len(penalties))
-        ]
+        self, targets: Floats, weights: Weights, penalty: float, groups: Iterable[NDArray[np.intp]]
+    ) -> tuple[Floats, Floats]:
+        """Fit as many of the first rows as there are targets.
+
+        Return their dual coefficients, and what the rows of each group score without that group.
+        """
+        size = len(targets)
+        factor = _cholesky(self._gram[:size, :size].copy("F"), penalty / weights)
+        duals = spotrs(factor, targets, lower=True)[0]
+        inverse = strtri(factor, lower=True, overwrite_c=True)[0].T
+        scores = np.full_like(targets, np.nan)
+        for rows in groups:
+            part = inverse[rows, rows.min() :]
+            scores[rows] = targets[rows] - solve(part @ part.T, duals[rows], assume_a="pos")
+        return duals, scores
+
+    def coefficients(self, duals: Floats) -> tuple[Floats, Floats]:
+        """Return the coefficients, (features, targets), and intercepts of a fit to all rows."""
+        parts = (x.T @ duals[rows] for x, rows in zip(self._blocks, self._places, strict=True))
+        return np.sum(list(parts), axis=0), self._constant * duals.sum(axis=0, dtype=np.float64)
 
 
-def _upper_gram(parts: Iterable[Matrix], size: int) -> Matrix:
-    gram = np.zeros((size, size), np.float32, order="F")
-    for part in parts:
-        trans = part.flags.f_contiguous  # so that BLAS needs no transposed copy
-        gram = ssyrk(1, part if trans else part.T, beta=1, c=gram, trans=trans, overwrite_c=True)
-    return gram
+class StreamingRidge:
+    """For any number of rows. They are added to sums and forgotten, so memory does not grow."""
+
+    def __init__(self, n_features: int, n_targets: int) -> None:
+        self._gram = np.zeros((n_features, n_features), np.float32, order="F")
+        self._sums = np.zeros((n_features + 1, n_targets + 1))  # [X 1]' W [Y 1]
+
+    def add(self, features: Floats, targets: Floats, weights: Weights) -> None:
+        """Add some rows."""
+        roots = np.sqrt(weights, dtype=np.float32)[:, None]
+        rows, targets = features * roots, np.hstack([targets * roots, roots])
+        self._gram = ssyrk(1, rows.T, beta=1, c=self._gram, lower=True, overwrite_c=True)
+        self._sums += np.vstack([rows.T @ targets, roots.T @ targets])
+
+    def solve(self, penalty: float) -> tuple[Floats, Floats]:
+        """Return the coefficients, (features, targets), and intercepts for the rows so far."""
+        features, targets, total = self._sums[:-1, -1], self._sums[-1, :-1], self._sums[-1, -1]
+        centred = ssyr(-1 / total, features, lower=True, a=self._gram)  # a copy
+        products = self._sums[:-1, :-1] - np.outer(features, targets / total)
+        coef = spotrs(_cholesky(centred, penalty), products, lower=True)[0]
+        return coef, (targets - features @ coef) / total
 
 
-def _submatrix(gram: Matrix, rows: NDArray[np.intp], n_threads: int) -> Matrix:
-    part = np.zeros((len(rows), len(rows)), np.float32, order="F")
-
-    def copy(start: int) -> None:
-        stop = start + 64
-        part.T[start:stop, :stop] = gram.T[rows[start:stop]].take(rows[:stop], axis=1)
-
-    run_in_threads(copy, range(0, len(rows), 64), n_threads)
-    return part
-
-
-def _solutions(gram: Matrix, right: Matrix, penalties: Sequence[float]) -> Matrix:
-    system = np.empty_like(gram) if len(penalties) > 1 else gram
-    solutions = []
-    for penalty in penalties:
-        np.copyto(system, gram)
-        system[np.diag_indices(len(system))] += penalty
-        try:
-            factor = cho_factor(system, overwrite_a=True, check_finite=False)
-        except LinAlgError as error:
-            raise SettingError("alpha is too small for these features; raise it") from error
-        solutions.append(cho_solve(factor, right, check_finite=False))
-    return np.hstack(solutions)
+def _cholesky(gram: Floats, diagonal: float | Weights) -> Floats:
+    gram[np.diag_indices(len(gram))] += diagonal
+    factor, failure = spotrf(gram, lower=True, overwrite_a=True)
+    if failure:
+        raise SettingError("alpha is too small for these features; raise it")
+    return factor

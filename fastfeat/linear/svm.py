@@ -18,16 +18,6 @@ from fastfeat import checks
 from fastfeat.parallel.threads import thread_count
 
 
-def checked_weights(sample_weight: ArrayLike | None, n_samples: int) -> NDArray[np.float64]:
-    """Return a weight for each sample, from None, one number or one for each."""
-    weights = np.asarray(1.0 if sample_weight is None else sample_weight, float)
-    if weights.shape not in [(), (n_samples,)]:
-        checks.refuse("the shape of sample_weight", f"({n_samples},)", weights.shape)
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-        checks.refuse("sample_weight", "finite, zero or more, and not all zero", sample_weight)
-    return np.full(n_samples, weights)
-
-
 @dataclass(eq=False, repr=False)
 class LinearSVM(ClassifierMixin, BaseEstimator):
     """One-vs-rest linear SVM with the squared hinge loss: `LinearSVC`'s problem, in float32.
@@ -87,7 +77,7 @@ class LinearSVM(ClassifierMixin, BaseEstimator):
             self, X, y, dtype=np.float32, order="C", ensure_all_finite=False
         )
         check_classification_targets(labels)
-        row_weights = checked_weights(sample_weight, len(rows))
+        row_weights = checks.weights(sample_weight, len(rows))
         classes, codes = np.unique(labels, return_inverse=True)
         if np.count_nonzero(np.bincount(codes, row_weights)) < 2:
             raise ValueError("y has only one class with a weight above zero; two are needed")

@@ -1,1 +1,1 @@
-"""Presets, the audio estimators, their classifiers and their evaluation."""
+"""From clips to a model, and from a model to answers."""

@@ -8,7 +8,6 @@ from typing import Any
 
 _WUELFING: dict[str, Any] = {
     "max_segment_seconds": 30.0,
-    "max_training_seconds": 30.0,
     "front_end": "cqt",
     "n_bins": 512,
     "bins_per_octave": 64,
@@ -27,7 +26,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     # Several small, unlike views beat one large dictionary at a fraction of its cost.
     "default": {
         "max_segment_seconds": 5.0,
-        "max_training_seconds": 30.0,
         "noise_db": [20, 45],
         "front_end": "mel",
         "n_atoms": 128,
@@ -56,7 +54,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     "li": {
         "features": "networks",
         "max_segment_seconds": 30.0,
-        "max_training_seconds": 30.0,
         "front_end": "mfcc",
         "n_fft": 512,
         "hop_length": 256,
@@ -68,7 +65,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "cnn": {
         "features": "networks",
-        "max_training_seconds": 30.0,
         "front_end": "mel",
         "n_mels": 64,
         "maps": [128, 128, 256],

@@ -2,31 +2,69 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from fastfeat.errors import ModelFileError
+from fastfeat.kernels.scaling import Floats
 from fastfeat.storage import State, checked_array
 
-Matrix = NDArray[np.float32]
+Scores = NDArray[np.float64]
 _LEAF = -1
+_SCALE_FLOOR = 0.01  # of the mean variance, or an atom that hardly fires would be blown up
+_TIE_BREAK = 1e-6
 
 
 @dataclass(frozen=True)
 class Linear:
     """Scores are `rows @ coef + intercept`."""
 
-    coef: Matrix
-    intercept: Matrix
+    coef: Floats
+    intercept: Floats
 
-    def __call__(self, rows: Matrix) -> Matrix:
+    def __call__(self, rows: Floats) -> Floats:
         return rows @ self.coef + self.intercept
 
     def to_state(self) -> State:
         return {"kind": "linear", **vars(self)}
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """Standardises features."""
+
+    mean: Floats
+    scale: Floats
+
+    @classmethod
+    def fit(cls, blocks: Sequence[Floats], weights: Sequence[NDArray[Any]]) -> Scaler:
+        """Find the weighted mean and spread of blocks of rows, and standardise them in place."""
+        total = sum(part.sum() for part in weights)
+        pairs = [((w / total).astype(np.float32), x) for w, x in zip(weights, blocks, strict=True)]
+        mean = np.sum([shares @ rows for shares, rows in pairs], axis=0)
+        variance = np.zeros_like(mean)
+        for shares, rows in pairs:
+            rows -= mean
+            variance += np.einsum("i,ij,ij->j", shares, rows, rows)
+        scale = np.sqrt(variance + _SCALE_FLOOR * variance.mean() + np.float32(1e-12))
+        for rows in blocks:
+            rows /= scale
+        return cls(mean, scale)
+
+    def __call__(self, rows: Floats) -> Floats:
+        centred = rows - self.mean
+        return np.divide(centred, self.scale, out=centred)
+
+    def linear(self, coef: NDArray[Any], intercept: NDArray[Any]) -> Linear:
+        """Return the scorer of raw rows for coefficients of standardised ones."""
+        on_raw_rows = (coef / self.scale[:, None]).astype(np.float32)
+        offset = self.mean.astype(np.float64) @ on_raw_rows
+        return Linear(on_raw_rows, (intercept - offset).astype(np.float32))
 
 
 @dataclass(frozen=True)
@@ -36,9 +74,9 @@ class Tree:
     children: NDArray[np.int64]  # (nodes, 2): at most the threshold, then above it
     feature: NDArray[np.int64]
     threshold: NDArray[np.float64]
-    shares: Matrix
+    shares: Floats
 
-    def __call__(self, rows: Matrix) -> Matrix:
+    def __call__(self, rows: Floats) -> Floats:
         nodes = np.zeros(len(rows), np.int64)
         while (walking := np.flatnonzero(self.children[nodes, 0] != _LEAF)).size:
             at = nodes[walking]
@@ -55,11 +93,10 @@ class Foreign:
     """Any other scikit-learn classifier. It predicts and pickles, but has no model file."""
 
     estimator: Any
-    mean: Matrix
-    scale: Matrix
+    scaler: Scaler
 
-    def __call__(self, rows: Matrix) -> Matrix:
-        standard, estimator = (rows - self.mean) / self.scale, self.estimator
+    def __call__(self, rows: Floats) -> Floats:
+        standard, estimator = self.scaler(rows), self.estimator
         if hasattr(estimator, "predict_proba"):
             return estimator.predict_proba(standard)
         if hasattr(estimator, "decision_function"):
@@ -80,6 +117,12 @@ def one_column_per_class(scores: NDArray[Any]) -> NDArray[Any]:
     """Undo scikit-learn's habit of giving two classes a single score."""
     columns = scores.reshape(len(scores), -1)
     return np.hstack([-columns, columns]) if columns.shape[1] == 1 else columns
+
+
+def as_votes(scores: NDArray[Any]) -> Scores:
+    """Give each row one vote, for its best class."""
+    votes = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
+    return votes + _TIE_BREAK * softmax(scores.astype(np.float64), axis=1)
 
 
 def scorer_from_state(state: State, n_features: int, n_classes: int) -> Scorer:

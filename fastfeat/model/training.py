@@ -1,117 +1,119 @@
-"""Fit a pipeline to a training set, and describe the clips with it."""
+"""The one trainer, which the estimators, the commands and every evaluation run."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from fastfeat.audio.listener import Heard, Listener
-from fastfeat.audio.reading import Clip
-from fastfeat.kernels.blas import blas_threads
-from fastfeat.model.corpus import Corpus
-from fastfeat.model.patch_features import PatchFeatures
-from fastfeat.model.pipeline import Features, Pipeline, features_class, hear
-from fastfeat.model.settings import Settings, storable
-from fastfeat.model.survey import Survey
-from fastfeat.parallel.cache import content_key
-from fastfeat.parallel.runner import Runner
-from fastfeat.storage import State
+from fastfeat.data.dataset import Dataset, Indices
+from fastfeat.data.folds import balanced_order, tuning_folds, tuning_units
+from fastfeat.errors import SettingError
+from fastfeat.model.classes import ClassTargets
+from fastfeat.model.encoder import Encoder
+from fastfeat.model.examples import Example, TrainingRecording, make_example
+from fastfeat.model.model import Model
+from fastfeat.model.ridge_head import RidgeFit
+from fastfeat.model.scorers import Scorer
+from fastfeat.model.settings import Settings, for_head, resolve
+from fastfeat.model.survey import plan_encoder
+from fastfeat.model.view_learning import learn_views
+from fastfeat.parallel.runner import Cached, Runner
 
-CLIPS_TO_SAMPLE = 140  # a dictionary learns no more from further clips
-_ROWS_BYTES = 720 * 2**20  # of features; a larger library gives fewer rows from each clip
+_CLIP_SECONDS = 30
+_FOLDS = 5
+_LARGEST_FOLD = 4000  # clips
 
 
-def fit_pipeline(
-    survey: Survey, settings: Settings, runner: Runner, seed: int
-) -> tuple[Pipeline, list[str]]:
-    """Return the pipeline, and the fingerprints of the clips withheld from its networks."""
-    corpus, listener = survey.corpus, survey.listener(settings, runner)
-    learn = _learn_patches if settings["features"] == "patches" else _learn_networks
-    fit = partial(learn, corpus, listener, settings, runner, seed)
-    if runner.disk is None:
-        features, withheld = fit()
+@dataclass(frozen=True)
+class Recipe:
+    """What to train with. A given `encoder` is used as it is."""
+
+    preset: str
+    settings: Settings
+    encoder: Encoder | None = None
+    seed: int = 0
+
+    @classmethod
+    def of(
+        cls,
+        preset: str = "default",
+        overrides: Mapping[str, Any] | None = None,
+        encoder: Encoder | None = None,
+        seed: int = 0,
+    ) -> Recipe:
+        """Check a user's choices against each other."""
+        if encoder is None:
+            return cls(preset, resolve(preset, overrides), None, seed)
+        if encoder.settings.has_networks:
+            raise SettingError("a network's features have seen labels, so they cannot be shared")
+        if preset not in ("default", encoder.preset):
+            raise SettingError(f"the encoder's preset is {encoder.preset}, not {preset}")
+        settings = for_head(encoder.settings, overrides or {})
+        return cls(encoder.preset, settings, replace(encoder, settings=settings), seed)
+
+
+def train(recipe: Recipe, data: Dataset, runner: Runner) -> Model:
+    """Fit the encoder, unless it is given, and then the head."""
+    settings, targets = recipe.settings, ClassTargets.of(data.labels)  # before any file is read
+    opened = data.opened(runner)
+    data, targets = opened, targets.take(data.find(opened))
+    units = tuning_units(data, targets.codes)
+    # Only clips that the networks have not seen can show how sure the head may be.
+    withholds = settings.has_networks and settings.withheld
+    n_folds = round(1 / settings.withheld) if withholds else max(_FOLDS, len(data) // _LARGEST_FOLD)
+    folds = tuning_folds(targets.codes, units, n_folds, recipe.seed)
+    folds = np.where(folds == 0, 0, -1) if withholds else folds
+    order = balanced_order(targets.codes, recipe.seed)
+
+    encoder = recipe.encoder or plan_encoder(recipe.preset, settings, data, targets.codes, runner)
+    recordings = _recordings(encoder, data, targets.codes)
+    if not recipe.encoder:
+        shown = order[folds[order] != 0] if withholds else order
+        encoder = learn_views(encoder, recordings, shown, targets, runner, recipe.seed)
+
+    order = order[np.argsort(folds[order] == 0, kind="stable")]
+    fingerprints: dict[int, int] = {}
+
+    def examples() -> Iterator[Example]:
+        task, inputs = partial(make_example, encoder), [recordings[clip] for clip in order]
+        cached = Cached(Example, lambda: [encoder.key(), asdict(settings.augmentation)])
+        for index, example in runner.each("Encoding", task, inputs, cached):
+            clip = int(order[index])
+            fingerprints[clip] = example.fingerprint
+            yield replace(example, clip=clip, unit=int(units[clip]), fold=int(folds[clip]))
+        targets.take(list(fingerprints))  # or a class has turned out to be silent
+
+    scorer: Scorer
+    if settings.classifier == "ridge":
+        scorer, held = RidgeFit(targets, settings, runner).run(examples())
     else:
-        features, withheld = _resumed(fit, corpus, listener, settings, runner, seed)
-    return Pipeline(settings, listener, features), withheld
+        from fastfeat.model.other_heads import fit_in_folds  # loads scikit-learn
+
+        scorer, held = fit_in_folds(examples(), targets, settings, runner, recipe.seed)
+    head = targets.head(scorer, settings.vote, held, np.array(list(fingerprints)))
+    return Model(encoder, head, np.unique(list(fingerprints.values())))
 
 
-def describe(pipeline: Pipeline, clips: list[Clip], runner: Runner) -> dict[int, State]:
-    """Return `Pipeline.describe` of each usable clip, by its index, within a budget of memory."""
-    key = partial(pipeline.key, "describe")
-    results = runner.each("Encoding", pipeline.describe, clips, key, remembers=True)
-    n_rows = max(1, _ROWS_BYTES // (4 * pipeline.n_features * len(clips)))
-    return {index: _thinned(clip, n_rows) for index, clip in results}
-
-
-def _thinned(clip: State, n_rows: int) -> State:
-    if len(clip["rows"]) <= n_rows:
-        return clip
-    kept = np.arange(n_rows) * len(clip["rows"]) // n_rows
-    n_original = int((kept < clip["n_original"]).sum())
-    rows, weights = clip["rows"][kept], clip["weights"][kept]
-    return {**clip, "rows": rows, "weights": weights, "n_original": n_original, "is_whole": False}
-
-
-def _listen(
-    title: str, listener: Listener, settings: Settings, clips: list[Clip], runner: Runner
-) -> Iterator[tuple[int, Heard]]:
-    task = partial(hear, listener, settings)
-    return ((i, Heard(**state)) for i, state in runner.each(title, task, clips, remembers=True))
-
-
-def _learn_patches(
-    corpus: Corpus, listener: Listener, settings: Settings, runner: Runner, seed: int
-) -> tuple[Features, list[str]]:
-    chosen = corpus.balanced_order(np.random.default_rng(seed))[:CLIPS_TO_SAMPLE]
-    clips = [corpus.clips[index] for index in chosen]
-    heard = (clip for _, clip in _listen("Sampling patches", listener, settings, clips, runner))
-    with blas_threads(1):
-        return PatchFeatures.fit(heard, len(clips), settings, listener.band, runner, seed), []
-
-
-def _learn_networks(
-    corpus: Corpus, listener: Listener, settings: Settings, runner: Runner, seed: int
-) -> tuple[Features, list[str]]:
-    # These load scikit-learn and Numba, which patches do not need.
-    from fastfeat.data.folds import calibration_splits
-    from fastfeat.model.network_features import NetworkFeatures, class_subsets
-
-    subsets = class_subsets(corpus.classes, settings["subsets"])
-    heard = dict(_listen("Listening", listener, settings, corpus.clips, runner))
-    corpus, clips = corpus.take(list(heard)), list(heard.values())
-    fingerprints = [clip.fingerprint for clip in clips]
-    kept, held = np.arange(len(corpus)), np.arange(0)
-    if settings["withheld"]:
-        n_folds = round(1 / settings["withheld"])
-        splits = calibration_splits(
-            corpus.labels, corpus.groups, corpus.clips, fingerprints, n_folds, seed
+def learn(recipe: Recipe, data: Dataset, runner: Runner) -> Model:
+    """Fit the encoder alone, without labels."""
+    if recipe.settings.has_networks:
+        raise SettingError(
+            f"the preset {recipe.preset} learns its features from labels; train a classifier "
+            "with it, and use that model to embed"
         )
-        kept, held = splits[0] if splits else (kept, held)
-    features = NetworkFeatures.fit(
-        [clips[index] for index in kept], corpus.labels[kept], subsets, settings, runner, seed
-    )
-    return features, [fingerprints[index] for index in held]
+    data = data.opened(runner)
+    targets = ClassTargets(np.array([""]), np.zeros(len(data), np.intp))
+    encoder = plan_encoder(recipe.preset, recipe.settings, data, targets.codes, runner)
+    recordings = _recordings(encoder, data, targets.codes)
+    order = balanced_order(targets.codes, recipe.seed)
+    return Model(learn_views(encoder, recordings, order, targets, runner, recipe.seed))
 
 
-def _resumed(
-    fit: Callable[[], tuple[Features, list[str]]],
-    corpus: Corpus,
-    listener: Listener,
-    settings: Settings,
-    runner: Runner,
-    seed: int,
-) -> tuple[Features, list[str]]:
-    def compute() -> State:
-        features, withheld = fit()
-        return {"features": features.to_state(), "withheld": withheld}
-
-    assert runner.disk
-    contents = [content_key(clip) for clip in corpus.clips]
-    groups = [repr(group) for group in corpus.groups]
-    key = [storable(settings), asdict(listener), seed, contents, corpus.classes[corpus.labels]]
-    state = runner.disk.get([*key, groups], compute)
-    features = features_class(settings).from_state(state["features"], settings, listener.band)
-    return features, state["withheld"]
+def _recordings(encoder: Encoder, data: Dataset, labels: Indices) -> list[TrainingRecording]:
+    seconds = encoder.settings.max_training_seconds or _CLIP_SECONDS
+    limit = max(1, round(seconds / encoder.segment_seconds))
+    return [TrainingRecording(**vars(recording), limit=limit) for recording in data.recordings()]

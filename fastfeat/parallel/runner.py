@@ -1,63 +1,99 @@
-"""Run one task for each clip: on local cores or a cluster, through the cache, past bad files."""
+"""Run one task for each input: on local cores or a cluster, through the cache, past bad files."""
 
 from __future__ import annotations
 
-import os
 import threading
 import warnings
-from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
-from fastfeat.audio.listener import Effort
-from fastfeat.audio.reading import Clip, Excerpt, clip_name
-from fastfeat.errors import AudioError, AudioWarning, SettingError
+from fastfeat import checks
+from fastfeat.errors import AudioError, AudioWarning
 from fastfeat.kernels.blas import blas_threads
-from fastfeat.parallel.cache import DiskCache, Memo, MemoryCache, content_key
+from fastfeat.parallel.cache import DiskCache, digest
 from fastfeat.parallel.threads import map_in_threads, thread_count
 from fastfeat.parallel.workers import CAN_START, Workers
 from fastfeat.storage import State, StrPath
 
 Progress = Callable[[str, int, int], None]
-Task = Callable[..., State]  # of a clip, an Effort and perhaps a Memo
+Result = TypeVar("Result")
 
-TRAINING_MEMORY = 300 * 2**20
 CLIPS_PER_PROCESS = 12  # threads are done with fewer before a process has started
 _MOST_PROCESSES = 32  # each takes about 100 MB
 
 
-def clip_identity(clip: Clip) -> Hashable:
-    """Return what tells a clip from the others for as long as it exists."""
-    return id(clip) if isinstance(clip, tuple) else clip_name(clip)
-
-
 @dataclass
+class Input:
+    """What a task works on. The runner says how it may work, and passes on what it notes."""
+
+    name: str
+    n_threads: int = 1
+    stop: threading.Event | None = None
+    damage: str | None = None  # why only a part could be read
+    notes: list[str] = field(default_factory=list)
+
+    def check(self) -> None:
+        """Raise if nobody waits for the result any longer."""
+        if self.stop and self.stop.is_set():
+            raise CancelledError
+
+    def content_key(self) -> str | None:
+        """Return a hash of the contents, or None if there are none to read."""
+        return None
+
+    def portable(self) -> Self:
+        """Return the input as a process with another working directory can find it."""
+        return self
+
+
+class Cached(NamedTuple, Generic[Result]):
+    """A task's type of result, a dataclass, and all that it depends on besides the input."""
+
+    kind: type[Result]
+    key: Callable[[], Any]
+
+
+class _Outcome(NamedTuple):
+    result: Any
+    damage: str | None
+    notes: list[str]
+
+
+@dataclass(frozen=True)
 class _Attempt:
-    """A task that goes through the disk cache and returns a clip's error instead of raising it."""
+    """A task that goes through the disk cache, and returns an input's error as its result."""
 
-    task: Task
-    disk: DiskCache | None
-    key: str | None
-    effort: Effort
+    task: Callable[[Any], Any]
+    cache: tuple[DiskCache, type, str] | None
+    n_threads: int = 1
+    stop: threading.Event | None = None
 
-    def __call__(self, item: tuple[Clip, Memo | None]) -> tuple[State | AudioError, Any]:
-        clip, memo = item
-        compute = partial(self.task, clip, self.effort, *([memo] if memo else []))
+    def __call__(self, given: Input) -> _Outcome:
+        item = replace(given, n_threads=self.n_threads, stop=self.stop, notes=[])
+
+        def compute() -> State:
+            return {"result": vars(self.task(item)), "remarks": [item.damage, item.notes]}
+
         try:
-            content = self.key and content_key(clip)
-            result = (
-                self.disk.get([self.key, content], compute) if self.disk and content else compute()
-            )
-        except AudioError as error:
-            return error.with_traceback(None), {}  # its frames hold the decoded audio
-        return result, memo.new if memo else {}
+            with blas_threads(1):
+                if not (self.cache and (content := item.content_key())):
+                    return _Outcome(self.task(item), item.damage, item.notes)
+                disk, kind, key = self.cache
+                state = disk.get([key, content], compute)
+                return _Outcome(kind(**state["result"]), *state["remarks"])
+        except AudioError as error:  # a new one, since the frames of this one hold the audio
+            return _Outcome(AudioError(item.name, error.reason), None, [])
 
 
 class Runner:
-    """The cores, caches, progress and error policy of one job."""
+    """How one job runs: its cores, its cache, its progress, and what a bad clip does to it.
+
+    `on_error` is "raise", "skip", or "strict", which also refuses a clip that is partly damaged.
+    """
 
     def __init__(
         self,
@@ -66,50 +102,47 @@ class Runner:
         cache: StrPath | None = None,
         progress: Progress | None = None,
     ) -> None:
-        if on_error not in ("raise", "skip"):
-            raise SettingError(f"on_error cannot be {on_error!r}; it must be 'raise' or 'skip'")
+        self.on_error = checks.choice("on_error", on_error, ("raise", "skip", "strict"))
         self.n_threads = thread_count(n_jobs)
-        self.on_error = on_error
-        self.disk = None if cache is None else DiskCache(cache)
-        self.memory = MemoryCache(TRAINING_MEMORY)
-        self.progress = progress or _no_progress
-        self.skipped: dict[Hashable, AudioError] = {}
+        self.disk = None if cache is None else DiskCache(Path(cache).absolute())
+        if self.disk:
+            self.disk.directory.mkdir(parents=True, exist_ok=True)
+        self.progress = progress or (lambda title, done, total: None)
+        self.skipped: dict[str, AudioError] = {}
+        self._warned: set[str] = set()
         self._workers = Workers()
 
     def release(self) -> None:
-        """Free the memory of the kept spectrograms and of the helper processes."""
-        self.memory = MemoryCache()
+        """End the helper processes, which frees their memory."""
         self._workers.close()
+
+    def warn(self, message: str) -> None:
+        """Warn once, however many passes meet the same clip."""
+        if message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(message, AudioWarning, stacklevel=2)
 
     def attempt(
         self,
         title: str,
-        task: Task,
-        clips: Sequence[Clip],
-        key: Callable[[], str] | None = None,
-        remembers: bool = False,
-    ) -> Generator[State | AudioError]:
-        """Yield each clip's result or error, in order, and warn of the result's "notes".
-
-        `key` returns a hash of all that the result depends on besides the clip. Without it
-        nothing is kept on disk. A task that `remembers` is also given the clip's `Memo`.
-        """
-        attempt = _Attempt(task, self.disk, key() if key and self.disk else None, Effort())
+        task: Callable[[Any], Result],
+        inputs: Sequence[Input],
+        cached: Cached[Result] | None = None,
+    ) -> Generator[Result | AudioError]:
+        """Yield each input's result or error, in order, and warn of what the task noted."""
+        cache = (self.disk, cached.kind, digest(cached.key())) if self.disk and cached else None
         stop = threading.Event()
-        results = self._map(attempt, clips, remembers, stop)
-        self.progress(title, 0, len(clips))
+        self.progress(title, 0, len(inputs))
         try:
-            with blas_threads(1), closing(results):
-                for index, (result, new) in enumerate(results):
-                    clip = clips[index]
-                    self.memory.keep(clip_identity(clip), new)
-                    name = f"clip {index}" if isinstance(clip, tuple) else clip_name(clip)
-                    if isinstance(result, AudioError):
-                        result = AudioError(name, result.reason)
-                    else:
-                        for note in result.get("notes", ()):
-                            warnings.warn(f"{name}: {note}", AudioWarning, stacklevel=2)
-                    self.progress(title, index + 1, len(clips))
+            with closing(self._map(_Attempt(task, cache), inputs, stop)) as outcomes:
+                for done, (result, damage, notes) in enumerate(outcomes, 1):
+                    name = inputs[done - 1].name
+                    self.progress(title, done, len(inputs))
+                    if damage and self.on_error == "strict":
+                        yield AudioError(name, damage.partition(";")[0])
+                        continue
+                    for note in filter(None, [damage, *notes]):
+                        self.warn(f"{name}: {note}")
                     yield result
         finally:
             stop.set()
@@ -117,53 +150,33 @@ class Runner:
     def each(
         self,
         title: str,
-        task: Task,
-        clips: Sequence[Clip],
-        key: Callable[[], str] | None = None,
-        remembers: bool = False,
-    ) -> Iterator[tuple[int, State]]:
-        """Yield the index and result of each good clip; raise for a bad one, or name it once."""
-        with closing(self.attempt(title, task, clips, key, remembers)) as results:
+        task: Callable[[Any], Result],
+        inputs: Sequence[Input],
+        cached: Cached[Result] | None = None,
+    ) -> Iterator[tuple[int, Result]]:
+        """Yield the index and result of each good input; raise for a bad one, or name it."""
+        with closing(self.attempt(title, task, inputs, cached)) as results:
             for index, result in enumerate(results):
                 if not isinstance(result, AudioError):
                     yield index, result
-                elif self.on_error == "raise":
+                elif self.on_error != "skip":
                     raise result
-                elif self.skipped.setdefault(clip_identity(clips[index]), result) is result:
-                    warnings.warn(f"skipped {result}", AudioWarning, stacklevel=2)
+                else:
+                    self.warn(f"skipped {self.skipped.setdefault(result.clip, result)}")
 
     def _map(
-        self, attempt: _Attempt, clips: Sequence[Clip], remembers: bool, stop: threading.Event
-    ) -> Generator[Any]:
-        if client := _dask_client():
+        self, attempt: _Attempt, inputs: Sequence[Input], stop: threading.Event
+    ) -> Generator[_Outcome]:
+        from joblib.parallel import get_active_backend  # a helper process has no use for joblib
+
+        if client := getattr(get_active_backend()[0], "client", None):
             from fastfeat.parallel.cluster import map_on_cluster  # Dask is an extra
 
-            far = ((_absolute(clip), Memo() if remembers else None) for clip in clips)
-            return map_on_cluster(attempt, far, client)
-        items = (
-            (clip, self.memory.memo(clip_identity(clip)) if remembers else None) for clip in clips
-        )
+            portable: Iterable[Input] = (item.portable() for item in inputs)
+            return map_on_cluster(attempt, portable, client)
         n_processes = min(self.n_threads, _MOST_PROCESSES)
-        if CAN_START and 1 < n_processes <= len(clips) // CLIPS_PER_PROCESS:
-            here = replace(attempt, effort=Effort(1, stop))
-            return self._workers.map(attempt, here, items, n_processes)
-        n_threads = max(1, min(self.n_threads, len(clips)))
-        effort = Effort(self.n_threads // n_threads, stop)  # spare threads go to a clip's segments
-        return map_in_threads(replace(attempt, effort=effort), items, n_threads)
-
-
-def _dask_client() -> Any:
-    from joblib.parallel import get_active_backend  # a helper process has no use for joblib
-
-    return getattr(get_active_backend()[0], "client", None)
-
-
-def _no_progress(title: str, done: int, total: int) -> None:
-    pass
-
-
-def _absolute(clip: Clip) -> Clip:
-    # A worker has its own working directory.
-    if isinstance(clip, Excerpt):
-        return replace(clip, path=Path(clip.path).absolute())
-    return Path(clip).absolute() if isinstance(clip, str | os.PathLike) else clip
+        if CAN_START and 1 < n_processes <= len(inputs) // CLIPS_PER_PROCESS:
+            return self._workers.map(attempt, replace(attempt, stop=stop), inputs, n_processes)
+        n_threads = max(1, min(self.n_threads, len(inputs)))
+        spare = self.n_threads // n_threads  # these go to a clip's segments
+        return map_in_threads(replace(attempt, n_threads=spare, stop=stop), inputs, n_threads)

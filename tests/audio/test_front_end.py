@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+from fastfeat.audio.augmentation import Augmentation
 from fastfeat.audio.band import Band, needed_rate, shared_rate
-from fastfeat.audio.front_end import FRONT_ENDS, front_end_defaults, view_spectrograms
+from fastfeat.audio.front_end import TRANSFORMS, FrontEnd, view_spectrograms
+from fastfeat.audio.segments import Segment
 
 BAND = Band(22_050, 9000.0)
 TIME = np.arange(2 * BAND.rate) / BAND.rate
@@ -13,30 +15,31 @@ def tone(hertz):
 
 
 def test_a_key_shift_keeps_the_tempo_and_a_tempo_change_keeps_the_key():
-    view = front_end_defaults("cqt")
+    view = FrontEnd("cqt")
+    original = Segment(0, 2, 0, tone(440))
+    copies = [copy for _, copy in Augmentation((2,), (1.25,)).copies([original], 0)]
     plain, higher, faster = (
-        view_spectrograms(tone(440), BAND, [view], *change)[0]
-        for change in [(0, 1), (2, 1), (0, 1.25)]
+        view_spectrograms(x.samples, BAND, [view], x.tempo)[0] for x in [original, *copies]
     )
     peak = plain.mean(axis=1).argmax()
-    assert higher.mean(axis=1).argmax() == peak + 2 * view["bins_per_octave"] // 12
+    assert higher.mean(axis=1).argmax() == peak + 2 * view.bins_per_octave // 12
     assert higher.shape[1] == pytest.approx(plain.shape[1], abs=1)
     assert faster.mean(axis=1).argmax() == peak
     assert faster.shape[1] == pytest.approx(plain.shape[1] / 1.25, abs=1)
 
 
-@pytest.mark.parametrize("name", FRONT_ENDS)
+@pytest.mark.parametrize("name", TRANSFORMS)
 def test_no_front_end_hears_above_the_band(name):
     noise = np.random.default_rng(0).standard_normal(len(TIME), np.float32)
     whistle = tone(7000) * np.hanning(len(TIME)).astype(np.float32)
-    band, view = Band(22_050, 3600.0), front_end_defaults(name)
+    band, view = Band(22_050, 3600.0), FrontEnd(name)
     (plain,), (mixed,) = (view_spectrograms(x, band, [view]) for x in (noise, noise + whistle))
     np.testing.assert_allclose(mixed, plain, atol=0.02)
 
 
 def test_shrinking_averages_blocks():
-    view = {**front_end_defaults("mel"), "floor_db": None}
-    full, small = view_spectrograms(tone(440), BAND, [view, {**view, "shrink": [2, 4]}])
+    view = FrontEnd(floor_db=None)
+    full, small = view_spectrograms(tone(440), BAND, [view, FrontEnd(floor_db=None, shrink=(2, 4))])
     expected = full[:, :84].reshape(64, 2, 21, 4).mean(axis=(1, 3))
     np.testing.assert_allclose(
         small, expected / np.sqrt(np.mean(expected**2)), rtol=1e-4, atol=1e-6

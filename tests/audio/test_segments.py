@@ -3,10 +3,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastfeat.audio.segments import Sound, equal_spans, evenly_spaced, find_sound, sliding_spans
+from fastfeat.audio import salience, segments
+from fastfeat.audio.segments import Segment, Span, equal_spans, sliding_spans
 
 RATE = 22_050
 sizes = st.integers(1, 400)
+
+
+def find_sound(samples, rate):
+    return segments.find_sound(Span(0, samples), rate)
 
 
 def blocks(total, size):
@@ -48,7 +53,7 @@ def test_gaps_and_dither_are_dropped():
     dither = rng.standard_normal(20 * RATE, np.float32) / 1000
     found = find_sound(np.concatenate([noise, np.zeros(RATE, np.float32), noise, dither]), RATE)
     assert len(found.samples) == 2 * RATE
-    assert found.decibels == 0
+    assert found.level == 0
 
 
 @pytest.mark.parametrize("level", [0, 0.25])
@@ -58,12 +63,11 @@ def test_a_constant_level_has_no_sound(level):
 
 @given(count=st.integers(1, 500), limit=st.integers(1, 12), lead=st.integers(0, 100))
 def test_picks_are_spread_over_the_loud_part(count, limit, lead):
-    faint = [Sound(np.array([-1]), -90)] * lead
-    picks, is_whole = evenly_spaced(
-        [*faint, *(Sound(np.array([i]), 0) for i in range(count))], limit
-    )
-    positions = [pick.samples[0] for pick in picks]
+    levels = [-90] * min(lead, count) + [0] * count
+    every = [Segment(i - len(levels) + count, 0, x, np.ones(9)) for i, x in enumerate(levels)]
+    picks, weights = zip(*salience.chosen(lambda: every, limit), strict=True)
+    positions = [pick.start for pick in picks]
     assert len(set(positions)) == min(count, limit)
-    assert is_whole == (count <= limit)
+    assert sum(weights) == pytest.approx(1)
     assert min(positions) >= 0
     assert np.diff([0, *positions, count]).max() <= 2 * count / len(picks)

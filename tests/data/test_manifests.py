@@ -23,6 +23,7 @@ EXPECTED = Dataset(
     ["rock", "cool jazz"],
     ["Björk", None],
     ["train", "test"],
+    ["", ""],
 )
 
 

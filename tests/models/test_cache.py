@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import fastfeat as ff
-from fastfeat.audio.listener import Recording
+from fastfeat.audio.recording import Recording
 from tests import sounds
 from tests.sounds import TINY
 
@@ -15,9 +15,9 @@ def decoded(monkeypatch):
     """The clips that have been decoded."""
     clips, blocks = [], Recording.blocks
 
-    def counted(self, rate):
+    def counted(self, *options, **named):
         clips.append(self.clip)
-        return blocks(self, rate)
+        return blocks(self, *options, **named)
 
     monkeypatch.setattr(Recording, "blocks", counted)
     return clips
@@ -66,3 +66,11 @@ def test_a_damaged_entry_is_computed_again(model_file, library, tmp_path):
     for entry in tmp_path.iterdir():
         entry.write_bytes(entry.read_bytes()[:-40])
     assert np.array_equal(model.predict_proba(library[1]), expected)
+
+
+@pytest.mark.parametrize("change", [{"alpha": 0.1}, {"classifier": "svm"}, {"copy_weight": 0.5}])
+def test_a_change_to_the_head_encodes_nothing_again(change, library, tmp_path, decoded):
+    ff.AudioClassifier(settings=TINY, cache=tmp_path).fit(*library[1:])
+    decoded.clear()
+    ff.AudioClassifier(settings=TINY | change, cache=tmp_path).fit(*library[1:])
+    assert not decoded

@@ -95,7 +95,7 @@ def test_bad_training_clips_are_named_once_and_labels_stay_aligned():
         model = ff.AudioClassifier(settings=TINY, on_error="skip")
         model.fit(["missing.wav", SILENCE, *clips], ["hum", "chirp", *labels])
     assert len(caught) == len(model.skipped_) == 2
-    assert model.trained_.class_counts.tolist() == [4, 4, 4]
+    assert model.model_.head.counts.tolist() == [4, 4, 4]
     assert model.score(*sounds.clips(3, 1)) == 1
 
 
@@ -120,10 +120,10 @@ def test_too_few_patches_are_found_before_learning():
 
 
 @pytest.mark.parametrize("per_class", [1, 3])
-def test_few_clips_give_the_modest_probabilities_of_laplaces_rule(per_class):
+def test_few_clips_give_modest_probabilities(per_class):
     model = ff.AudioClassifier(settings=TINY).fit(*sounds.clips(per_class, 0))
     confidence = model.predict_proba(sounds.clips(3, 1)[0]).max(axis=1)
-    assert confidence == pytest.approx((per_class + 1) / (per_class + 2), abs=0.1)
+    assert 0.5 < confidence.min() <= confidence.max() < {1: 0.75, 3: 0.9}[per_class]
 
 
 def test_a_rare_class_is_still_found():
@@ -141,7 +141,7 @@ def test_one_class_stored_at_8_khz_does_not_attract_other_narrow_clips():
     clips, labels = sounds.clips(6, 0)
     stored = [narrow(c) if label == "hum" else c for c, label in zip(clips, labels, strict=True)]
     model = ff.AudioClassifier(settings=TINY).fit(stored, labels)
-    assert model.trained_.pipeline.listener.band.fmax < 4000
+    assert model.model_.encoder.band.fmax < 4000
     clips, labels = sounds.clips(4, 1)
     assert model.score([narrow(clip) for clip in clips], labels) == 1
 

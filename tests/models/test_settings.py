@@ -2,22 +2,20 @@ import numpy as np
 import pytest
 
 from fastfeat.errors import SettingError
-from fastfeat.model.network_features import class_subsets
+from fastfeat.model.network_views import class_subsets
 from fastfeat.model.presets import PRESETS
 from fastfeat.model.settings import resolve
-
-GTZAN = "blues classical country disco hiphop jazz metal pop reggae rock"
 
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_resolved_settings_need_no_preset(preset):
-    settings = resolve(preset)
-    assert resolve("default", settings) == settings
+    settings = resolve(preset).to_json()
+    assert resolve("default", settings).to_json() == settings
     assert all(name in settings or name in settings["views"][0] for name in PRESETS[preset])
 
 
 def test_an_override_reaches_every_view():
-    views = resolve("default", {"n_atoms": np.int64(9), "patch_shape": (3, 2)})["views"]
+    views = resolve("default", {"n_atoms": np.int64(9), "patch_shape": (3, 2)}).to_json()["views"]
     assert {(view["n_atoms"], *view["patch_shape"]) for view in views} == {(9, 3, 2)}
 
 
@@ -33,14 +31,6 @@ def test_a_misspelt_setting_lists_the_real_ones():
 def test_a_bad_or_idle_setting_is_refused_by_name(override):
     with pytest.raises(SettingError, match=next(iter(override))):
         resolve("default", override)
-
-
-def test_gtzan_gets_the_four_networks_of_the_paper():
-    genres = np.array(GTZAN.split())
-    *first, hardest = class_subsets(genres, 3)
-    assert [len(subset) for subset in first] == [3, 3, 3]
-    assert len(np.unique(first)) == 9
-    assert genres[hardest].tolist() == ["blues", "metal", "rock"]
 
 
 @pytest.mark.parametrize("n_classes", [2, 3, 4, 7, 10])

@@ -76,7 +76,6 @@ def test_a_limit_that_the_user_lifts_meanwhile_stays_lifted(five_threads):
     assert limits() == {5}
 
 
-@pytest.mark.xfail(reason="the runner holds its limit across a yield", strict=True)
 def test_a_paused_prediction_holds_no_limit(five_threads, model, library):
     paused = model.predict_each(library[1][:1])
     try:

@@ -1,0 +1,187 @@
+"""The scikit-learn shells over `Model`. Nothing else in the package imports them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
+from sklearn.utils.validation import check_is_fitted
+
+from fastfeat import checks
+from fastfeat.data.dataset import Dataset
+from fastfeat.errors import AudioError, SettingError
+from fastfeat.kernels.scaling import Floats
+from fastfeat.model.model import Model, Timeline
+from fastfeat.model.scorers import Scores
+from fastfeat.model.training import Recipe, learn, train
+from fastfeat.parallel.runner import Progress, Runner
+from fastfeat.storage import Saveable, State, StrPath
+
+
+class _AudioEstimator(Saveable, BaseEstimator):
+    model_: Model
+
+    def __init__(
+        self,
+        preset: str = "default",
+        *,
+        settings: Mapping[str, Any] | None = None,
+        on_error: str = "raise",
+        cache: StrPath | None = None,
+        progress: Progress | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.preset = preset
+        self.settings = settings
+        self.on_error = on_error
+        self.cache = cache
+        self.progress = progress
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def set_params(self, **params: Any) -> Self:
+        """Set options. A name such as `settings__n_atoms` changes one setting."""
+        own = {name: params.pop(name) for name in list(params) if name.startswith("settings__")}
+        super().set_params(**params)
+        if own:
+            changes = {name.removeprefix("settings__"): value for name, value in own.items()}
+            self.settings = {**(self.settings or {}), **changes}
+        return self
+
+    def to_state(self) -> State:
+        return self._fitted().to_state()
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return cls._holding(Model.from_state(state))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.string = True
+        return tags
+
+    @classmethod
+    def _holding(cls, model: Model, **options: Any) -> Self:
+        estimator = cls(model.encoder.preset, settings=model.encoder.settings.to_json(), **options)
+        estimator.model_ = model
+        return estimator
+
+    def _fit(self, job: Any, data: Dataset, encoder: Any = None) -> Self:
+        state = self.random_state
+        seed = state if isinstance(state, Integral) else checks.generator(state).integers(2**31)
+        recipe = Recipe.of(self.preset, self.settings, encoder, int(seed) % 2**31)
+        runner = self._runner()
+        self.model_ = job(recipe, data, runner)
+        self.skipped_ = list(runner.skipped.values())
+        return self
+
+    def _fitted(self) -> Model:
+        check_is_fitted(self)
+        return self.model_
+
+    def _runner(self) -> Runner:
+        return Runner(self.n_jobs, self.on_error, self.cache, self.progress)
+
+
+class AudioEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _AudioEstimator):
+    """Learn patch dictionaries from clips, and give each clip one row of features.
+
+    A clip is a path, an `Excerpt` or a `(samples, rate)` pair. `settings` overrides those of
+    the preset. With `on_error="skip"`, a bad or silent clip is named in an `AudioWarning` and
+    gets a row of NaN; otherwise it raises `AudioError`. `cache` is a folder for finished work,
+    and `progress` is called with a stage's title, its steps done and their total.
+    """
+
+    def fit(self, X: Iterable[Any], y: object = None) -> Self:
+        """Choose the band and the segment length, and learn the dictionaries. `y` is ignored."""
+        return self._fit(learn, Dataset.of(X))
+
+    def transform(self, X: Iterable[Any]) -> Floats:
+        """Return (clips, features): the mean over each clip's sounding segments."""
+        return self._fitted().embed(X, self._runner())
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.model_.encoder.n_features
+
+
+class AudioClassifier(ClassifierMixin, _AudioEstimator):
+    """Learn features and a classifier from labelled clips.
+
+    The options are those of `AudioEncoder`. `encoder` is a fitted one, whose features and preset
+    are then used as they are. With `on_error="skip"` a bad clip is left out of training, and is
+    None in `predict` and NaN in `predict_proba`.
+    """
+
+    def __init__(
+        self,
+        preset: str = "default",
+        *,
+        settings: Mapping[str, Any] | None = None,
+        encoder: AudioEncoder | None = None,
+        on_error: str = "raise",
+        cache: StrPath | None = None,
+        progress: Progress | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        super().__init__(preset, settings=settings, on_error=on_error, cache=cache)
+        self.progress, self.n_jobs, self.random_state = progress, n_jobs, random_state
+        self.encoder = encoder
+
+    def __sklearn_clone__(self) -> Self:
+        return super().__sklearn_clone__().set_params(encoder=self.encoder)  # still fitted
+
+    def fit(self, X: Iterable[Any], y: Iterable[Any], groups: Iterable[Any] | None = None) -> Self:
+        """Train on clips and their labels. Clips of one group stay together when it calibrates."""
+        if self.encoder is not None and not hasattr(self.encoder, "model_"):
+            raise SettingError("encoder must be a fitted AudioEncoder, as fastfeat.load returns")
+        return self._fit(
+            train, Dataset.of(X, y, groups), self.encoder and self.encoder.model_.encoder
+        )
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The labels, sorted."""
+        return self._fitted().classes
+
+    @property
+    def encoder_(self) -> AudioEncoder:
+        """The fitted features alone."""
+        options = {x: getattr(self, x) for x in ("on_error", "cache", "progress", "n_jobs")}
+        return AudioEncoder._holding(Model(self._fitted().encoder), **options)
+
+    def predict_proba(self, X: Iterable[Any]) -> Scores:
+        """Return (clips, classes), in the order of `classes_`."""
+        return self._fitted().predict_proba(X, self._runner())
+
+    def predict(self, X: Iterable[Any]) -> NDArray[Any]:
+        """Return the likeliest label of each clip."""
+        return self._fitted().predict(X, self._runner())
+
+    def score(self, X: Iterable[Any], y: Any, sample_weight: Any = None) -> float:
+        """Return the share of clips that get their label. One that is skipped does not."""
+        data = Dataset.of(X, y)
+        is_right = self.predict(data.clips).astype(object) == np.array(data.labels, object)
+        return float(np.average(is_right, weights=sample_weight))
+
+    def predict_each(self, clips: Iterable[Any]) -> Iterator[Scores | AudioError]:
+        """Yield each clip's probabilities, or its error, as soon as they are known."""
+        return self._fitted().predict_each(clips, self._runner())
+
+    def timelines(
+        self, clips: Iterable[Any], *, segment: float | None = None, hop: float | None = None
+    ) -> Iterator[Timeline | AudioError]:
+        """Yield a timeline, or the error, for each clip: see `Model.timelines`."""
+        return self._fitted().timelines(clips, self._runner(), segment=segment, hop=hop)

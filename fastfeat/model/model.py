@@ -1,0 +1,200 @@
+"""A trained model, and its answers for clips. Nothing here needs scikit-learn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastfeat import checks
+from fastfeat.audio.recording import MIN_SECONDS, Recording
+from fastfeat.audio.salience import FAINT_DB, weighted_mean
+from fastfeat.audio.segments import Segment, equal_spans, sliding_spans
+from fastfeat.data.dataset import Dataset
+from fastfeat.errors import AudioError, ModelFileError
+from fastfeat.kernels.scaling import Floats
+from fastfeat.model.classes import ClassHead
+from fastfeat.model.encoder import Encoder, Row
+from fastfeat.model.scorers import Foreign, Scores
+from fastfeat.model.settings import SEGMENT_SECONDS
+from fastfeat.parallel.runner import Cached, Runner
+from fastfeat.storage import State, StrPath, blaming, checked_array, read_model, write_model
+
+RowValues = Callable[[Floats], NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Stretches of a recording in seconds, and their probabilities: NaN where it is silent."""
+
+    starts: NDArray[np.float64]
+    ends: NDArray[np.float64]
+    probabilities: Scores
+
+
+@dataclass(frozen=True)
+class _Pooled:
+    mean: Scores
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """An encoder and, unless it was learned without labels, a head.
+
+    A clip is a path, an `Excerpt` or a `(samples, rate)` pair. Each method takes a `Runner`,
+    which chooses the cores, the cache and what a bad clip does; by default it raises.
+    """
+
+    encoder: Encoder
+    head: ClassHead | None = None
+    fingerprints: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+
+    @classmethod
+    def load(cls, path: StrPath) -> Model:
+        """Open the file of an audio model. One that is not sound raises `ModelFileError`."""
+        kind, state = read_model(path)
+        if kind in ("PatchEncoder", "PatternCNN"):
+            raise ModelFileError(f"{path}: holds a {kind}, which reads arrays, not audio")
+        with blaming(path):
+            return cls.from_state(state)
+
+    def save(self, path: StrPath) -> None:
+        """Write a model file. An existing file is replaced only by a complete new one."""
+        write_model(path, self.kind, self.to_state())
+
+    @property
+    def kind(self) -> str:
+        """The name of the estimator that `fastfeat.load` makes of this model's file."""
+        return self.head.kind if self.head else "AudioEncoder"
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """The labels, sorted."""
+        return self._head.classes
+
+    def embed(self, clips: Iterable[Any], runner: Runner | None = None) -> Floats:
+        """Return (clips, features): each clip's mean row, or NaN if it is skipped."""
+        recordings = Dataset.of(clips).recordings()
+        features = np.full((len(recordings), self.encoder.n_features), np.nan, np.float32)
+        task, cached = partial(self._pool, np.asarray), Cached(_Pooled, self.encoder.key)
+        for index, pooled in (runner or Runner()).each("Encoding", task, recordings, cached):
+            features[index] = pooled.mean
+        return features
+
+    def predict_proba(self, clips: Iterable[Any], runner: Runner | None = None) -> Scores:
+        """Return (clips, classes), in the order of `classes`; NaN for a clip that is skipped."""
+        recordings, head = Dataset.of(clips).recordings(), self._head
+        scores = np.full((len(recordings), len(head.classes)), np.nan)
+        task, cached = partial(self._pool, head.row_scores), self._cached(_Pooled)
+        for index, pooled in (runner or Runner()).each("Classifying", task, recordings, cached):
+            scores[index] = pooled.mean
+        return head.probabilities(scores)
+
+    def predict(self, clips: Iterable[Any], runner: Runner | None = None) -> NDArray[Any]:
+        """Return the label of each clip; None for one that is skipped."""
+        return self._head.decide(self.predict_proba(clips, runner))
+
+    def predict_each(
+        self, clips: Iterable[Any], runner: Runner | None = None
+    ) -> Iterator[Scores | AudioError]:
+        """Yield each clip's probabilities, or its error, as soon as they are known."""
+        recordings, head = Dataset.of(clips).recordings(), self._head
+        task, cached = partial(self._pool, head.row_scores), self._cached(_Pooled)
+        results = (runner or Runner()).attempt("Classifying", task, recordings, cached)
+        return (x if isinstance(x, AudioError) else head.probabilities(x.mean) for x in results)
+
+    def timelines(
+        self,
+        clips: Iterable[Any],
+        runner: Runner | None = None,
+        *,
+        segment: float | None = None,
+        hop: float | None = None,
+    ) -> Iterator[Timeline | AudioError]:
+        """Yield a timeline, or the error, for each clip.
+
+        Stretches last about `segment` seconds, the model's own by default, and follow each other.
+        With `hop` they last exactly that long and start every `hop` seconds.
+        """
+        seconds = self.encoder.segment_seconds if segment is None else segment
+        seconds = checks.number("segment", seconds, *SEGMENT_SECONDS)
+        hop = None if hop is None else checks.number("hop", hop, 0.01, 1e9)
+        task, cached = partial(self._timeline, seconds, hop), self._cached(Timeline, seconds, hop)
+        recordings = Dataset.of(clips).recordings()
+        return (runner or Runner()).attempt("Classifying", task, recordings, cached)
+
+    def _pool(self, values: RowValues, recording: Recording) -> _Pooled:
+        segments = self.encoder.segments(recording.blocks(self.encoder.band.rate))
+        mean = _mean(values, self.encoder.rows(segments, recording.n_threads))
+        if mean is None:
+            raise recording.silence_error()
+        recording.notes += self.encoder.cautions(recording)
+        return _Pooled(mean)
+
+    def _timeline(self, seconds: float, hop: float | None, recording: Recording) -> Timeline:
+        rate, head = self.encoder.band.rate, self._head
+        blocks, length = recording.blocks(rate), round(seconds * rate)
+        spans = equal_spans(blocks, length) if hop is None else None
+        ends: dict[float, float] = {}
+        levels: dict[float, float] = {}  # over the whole stretch, gaps included
+        instants = []
+
+        def segments() -> Iterator[Segment]:
+            for span in spans or sliding_spans(blocks, length, max(1, round((hop or 0) * rate))):
+                recording.check()
+                start = span.start / rate
+                ends[start] = start + len(span.samples) / rate
+                if own := list(self.encoder.segments([span.samples])):
+                    sounding = sum(len(segment.samples) for segment in own)
+                    loudest = max(segment.level for segment in own)
+                    levels[start] = loudest + 10 * np.log10(sounding / len(span.samples))
+                    instants.extend([start] if sounding < MIN_SECONDS * rate else [])
+                yield from (replace(segment, start=start, end=ends[start]) for segment in own)
+
+        rows = self.encoder.rows(segments(), recording.n_threads)
+        stretches = groupby(rows, lambda row: row.segment.start)
+        scores = {start: _mean(head.row_scores, own) for start, own in stretches}
+        if not scores:
+            raise recording.silence_error()
+        # A quiet stretch may be the background, but a faint instant is only a codec's ringing.
+        faint = max(levels.values()) - FAINT_DB
+        for start in filter(lambda start: levels[start] < faint, instants):
+            del scores[start]
+        recording.notes += self.encoder.cautions(recording)
+        silent = np.full(len(head.classes), np.nan)
+        probabilities = head.probabilities(np.array([scores.get(start, silent) for start in ends]))
+        return Timeline(np.array(list(ends)), np.array(list(ends.values())), probabilities)
+
+    @property
+    def _head(self) -> ClassHead:
+        if self.head is None:
+            raise ModelFileError("this is an encoder, which has no labels; train a model with it")
+        return self.head
+
+    def _cached(self, kind: type[Any], *options: Any) -> Cached[Any] | None:
+        if isinstance(self._head.scorer, Foreign):  # it has no state to hash
+            return None
+        return Cached(kind, lambda: [self.encoder.key(), self._head.to_state(), options])
+
+    def to_state(self) -> State:
+        state: State = {"encoder": self.encoder.to_state()}
+        if self.head:
+            state |= {"head": self.head.to_state(), "fingerprints": self.fingerprints}
+        return state
+
+    @classmethod
+    def from_state(cls, state: State) -> Model:
+        encoder = Encoder.from_state(state["encoder"])
+        if "head" not in state:
+            return cls(encoder)
+        head = ClassHead.from_state(state["head"], encoder.n_features)
+        return cls(encoder, head, checked_array(state, "fingerprints", (None,), np.int64))
+
+
+def _mean(values: RowValues, rows: Iterable[Row]) -> Scores | None:
+    return weighted_mean((row.segment, values(row.features).mean(0, np.float64)) for row in rows)
