@@ -16,10 +16,13 @@ from fastfeat.audio import spectrograms
 from fastfeat.audio.band import BASE_RATE, Band
 from fastfeat.audio.constant_q import C1_HZ
 from fastfeat.audio.decoders.sources import Samples
+from fastfeat.audio.frames import Frames
 from fastfeat.audio.reading import MAX_RATE
 from fastfeat.checks import setting
 
 Spectrogram = NDArray[np.float32]
+
+_TELEPHONE_RATE = 8000  # from here to the base rate, the CQT starts at C1
 
 
 def _stft(samples: Samples, band: Band, n_fft: int, hop_length: int) -> Spectrogram:
@@ -28,8 +31,11 @@ def _stft(samples: Samples, band: Band, n_fft: int, hop_length: int) -> Spectrog
     return spectrograms.stft(samples, band.rate, n_fft=n_fft, hop_length=hop_length)[1 : top + 1]
 
 
-def _mel_power(samples: Samples, band: Band, fmin: float | None, **options: Any) -> Spectrogram:
-    return spectrograms.mel(samples, band.rate, fmin=fmin or 0, fmax=band.fmax, **options)
+def _mel_power(
+    samples: Samples, band: Band, n_fft: int, hop_length: int, n_mels: int, fmin: float | None
+) -> Spectrogram:
+    bank = spectrograms.mel_bank(band.rate, n_fft, n_mels, fmin or 0, band.fmax)
+    return spectrograms.filtered(Frames(samples, n_fft, hop_length, None), bank, 2)
 
 
 def _mel(samples: Samples, band: Band, **options: Any) -> Spectrogram:
@@ -39,7 +45,7 @@ def _mel(samples: Samples, band: Band, **options: Any) -> Spectrogram:
 def _cqt(
     samples: Samples, band: Band, fmin: float | None, n_bins: int, **options: Any
 ) -> Spectrogram:
-    fmin = fmin or C1_HZ * max(1, band.rate / BASE_RATE)
+    fmin = fmin or C1_HZ * max(min(1, band.rate / _TELEPHONE_RATE), band.rate / BASE_RATE)
     in_band = int(np.log2(band.fmax / fmin) * options["bins_per_octave"])
     if in_band < 1:
         raise ValueError(f"fmin={fmin:g} leaves no bins; lower it")
@@ -80,7 +86,7 @@ class FrontEnd:
 
     front_end: str = setting("mel", checks.choice, TRANSFORMS)
     n_fft: int = setting(1024, checks.whole, 16, 32_768)
-    hop_length: int = setting(512, checks.whole, 16, 32_768)
+    hop_length: int = setting(512, checks.whole, 1, 32_768)
     n_mels: int = setting(128, checks.whole, 1, 1024)
     n_mfcc: int = setting(13, checks.whole, 1, 1024)
     n_bins: int = setting(192, checks.whole, 1, 2048)
@@ -99,6 +105,13 @@ class FrontEnd:
     def frame_rate(self, band: Band) -> float:
         """Return the columns a second."""
         return band.rate / (self.hop_length * self.shrink[1])
+
+    def empty_bands(self, band: Band) -> int:
+        """Return the number of mel bands that are too narrow to hold any frequency of the FFT."""
+        if "n_mels" not in TRANSFORMS[self.front_end].options:
+            return 0
+        bank = spectrograms.mel_bank(band.rate, self.n_fft, self.n_mels, self.fmin or 0, band.fmax)
+        return spectrograms.count_empty(bank)
 
 
 def view_spectrograms(

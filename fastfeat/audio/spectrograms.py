@@ -7,6 +7,7 @@ silence beyond both ends, and so there are `1 + len(samples) // hop_length` fram
 from __future__ import annotations
 
 import math
+import warnings
 from functools import lru_cache
 
 import numpy as np
@@ -63,15 +64,9 @@ def mel(
 
     The bands are evenly spaced in mels from `fmin` to `fmax` Hz (default: half the rate).
     """
-    rate = checks.positive("rate", rate)
-    fmin = checks.number("fmin", fmin)
-    fmax = rate / 2 if fmax is None else checks.positive("fmax", fmax)
-    if fmin >= min(fmax, rate / 2):
-        raise ValueError(f"fmin={fmin:g} must be below fmax={fmax:g} and below half the rate")
-    n_mels = checks.whole("n_mels", n_mels, most=MAX_BANDS)
     frames = Frames(samples, n_fft, hop_length, win_length)
-    bank = _mel_bank(rate, frames.n_fft, n_mels, fmin, fmax)
-    return _filtered(frames, bank, checks.positive("power", power))
+    bank = _full_mel_bank(rate, frames.n_fft, n_mels, fmin, fmax)
+    return filtered(frames, bank, checks.positive("power", power))
 
 
 def mfcc(
@@ -87,17 +82,9 @@ def mfcc(
     fmax: float | None = None,
 ) -> Floats:
     """Return mel-frequency cepstral coefficients of shape (n_mfcc, frames)."""
-    mel_power = mel(
-        samples,
-        rate,
-        n_fft=n_fft,
-        hop_length=hop_length,
-        win_length=win_length,
-        n_mels=n_mels,
-        fmin=fmin,
-        fmax=fmax,
-    )
-    return mfcc_from_mel(mel_power, n_mfcc)
+    frames = Frames(samples, n_fft, hop_length, win_length)
+    bank = _full_mel_bank(rate, frames.n_fft, n_mels, fmin, fmax)
+    return mfcc_from_mel(filtered(frames, bank, 2), n_mfcc)
 
 
 def mfcc_from_mel(mel_power: ArrayLike, n_mfcc: int = 20) -> Floats:
@@ -124,7 +111,7 @@ def chroma(
     `tuning` is the distance from A = 440 Hz in fractions of a class. It is never estimated.
     """
     frames = Frames(samples, n_fft, hop_length, win_length)
-    return _peaking_at_one(_filtered(frames, _pitch_bank(rate, frames.n_fft, n_chroma, tuning), 2))
+    return _peaking_at_one(filtered(frames, _pitch_bank(rate, frames.n_fft, n_chroma, tuning), 2))
 
 
 def chroma_from_stft(
@@ -135,7 +122,38 @@ def chroma_from_stft(
     return _peaking_at_one(_pitch_bank(rate, 2 * (len(powers) - 1), n_chroma, tuning) @ powers)
 
 
-def _filtered(frames: Frames, bank: Floats | sparse.csr_array, power: float) -> Floats:
+def mel_bank(
+    rate: float, n_fft: int, n_mels: int, fmin: float, fmax: float | None
+) -> sparse.csr_array:
+    """Return the weights of `mel`: (n_mels, 1 + n_fft // 2)."""
+    rate = checks.positive("rate", rate)
+    fmin = checks.number("fmin", fmin)
+    fmax = rate / 2 if fmax is None else checks.positive("fmax", fmax)
+    if fmin >= min(fmax, rate / 2):
+        raise ValueError(f"fmin={fmin:g} must be below fmax={fmax:g} and below half the rate")
+    return _mel_bank(rate, n_fft, checks.whole("n_mels", n_mels, most=MAX_BANDS), fmin, fmax)
+
+
+def count_empty(bank: sparse.csr_array) -> int:
+    """Return the number of bands that hold no frequency of the Fourier transform."""
+    return int(np.count_nonzero(np.diff(bank.indptr) == 0))
+
+
+def _full_mel_bank(
+    rate: float, n_fft: int, n_mels: int, fmin: float, fmax: float | None
+) -> sparse.csr_array:
+    bank = mel_bank(rate, n_fft, n_mels, fmin, fmax)
+    if empty := count_empty(bank):
+        warnings.warn(
+            f"{empty} of the {n_mels} mel bands are empty, since they hold no frequency of an FFT "
+            f"of {n_fft}; lower n_mels, raise n_fft, or keep fmax within half the rate",
+            stacklevel=3,
+        )
+    return bank
+
+
+def filtered(frames: Frames, bank: Floats | sparse.csr_array, power: float) -> Floats:
+    """Return (bands, frames): weighted sums of Fourier magnitudes to the `power`."""
     output = np.empty((bank.shape[0], frames.count), np.float32)
     for run, windowed in frames.runs():
         magnitudes = np.abs(fft.rfft(windowed.T, axis=0))
@@ -176,9 +194,10 @@ def _mel_bank(rate: float, n_fft: int, n_mels: int, fmin: float, fmax: float) ->
     rise, lower = np.modf(places)
     bands = np.concatenate([lower, lower - 1]).astype(np.int32)
     columns = np.tile(np.arange(len(places), dtype=np.int32), 2)
-    real = (bands >= 0) & (bands < n_mels)
+    shares = np.concatenate([rise, 1 - rise])
+    real = (bands >= 0) & (bands < n_mels) & (shares > 0)
     heights = 2 / (corners[2:] - corners[:-2])
-    weights = np.concatenate([rise, 1 - rise])[real] * heights[bands[real]]
+    weights = shares[real] * heights[bands[real]]
     return sparse.csr_array(
         (weights.astype(np.float32), (bands[real], columns[real])), shape=(n_mels, len(places))
     )

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from fastfeat import checks
 from fastfeat.audio.augmentation import Augmentation
 from fastfeat.audio.band import Band, needed_rate, shared_rate
 from fastfeat.audio.front_end import TRANSFORMS, FrontEnd, view_spectrograms
@@ -56,3 +57,20 @@ def test_the_rate_rises_only_for_a_class_that_lies_beyond_the_base_band():
     assert needed_rate([music, music], 96_000) == 22_050
     assert needed_rate([music, bats], 96_000) == 88_200
     assert needed_rate([music, bats], 64_000) == 64_000
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_front_end_counts_its_empty_mel_bands_and_does_not_warn_for_each_clip():
+    band, coarse = Band(22_050, 9000), FrontEnd(n_fft=128)
+    noise = np.random.default_rng(0).standard_normal(9000, np.float32)
+    (spectrogram,) = view_spectrograms(noise, band, [coarse])
+    assert coarse.empty_bands(band) == np.count_nonzero(~spectrogram.any(axis=1)) > 0
+    assert FrontEnd().empty_bands(band) == FrontEnd("stft", n_fft=128).empty_bands(band) == 0
+
+
+@pytest.mark.parametrize(("rate", "hop"), [(275, 1), (1000, 40), (8000, 512)])
+def test_the_cqt_follows_a_low_rate_down(rate, hop):
+    front_end = checks.built(FrontEnd, {"front_end": "cqt", "hop_length": hop})
+    tone = np.sin(2 * np.pi * 32.703 * 8 / 8000 * np.arange(20_000, dtype=np.float32))
+    (spectrogram,) = view_spectrograms(tone, Band(rate, rate * 45 / 275), [front_end])
+    assert spectrogram.mean(axis=1).argmax() == 3 * front_end.bins_per_octave

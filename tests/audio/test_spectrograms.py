@@ -12,7 +12,9 @@ from fastfeat.audio import constant_q
 from fastfeat.audio.spectrograms import chroma_from_stft, mfcc_from_mel
 from fastfeat.cli.music import compose
 
-pytestmark = pytest.mark.filterwarnings("ignore:n_fft=", "ignore:Empty filters")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:n_fft=", "ignore:Empty filters", "ignore:.*mel bands are empty"
+)
 
 RATE = 22_050
 MUSIC = compose("rock", 8, np.random.default_rng(0))
@@ -77,6 +79,15 @@ def test_chroma_matches_librosa(clip, rate, framing, n_chroma, tuning):
     options = {"n_chroma": n_chroma, "tuning": tuning, **framing}
     expected = librosa.feature.chroma_stft(y=clip, sr=rate, **options)
     assert_near(chroma(clip, rate, **options), expected, 1e-4)
+
+
+@pytest.mark.parametrize("transform", [mel, mfcc])
+@pytest.mark.parametrize("options", [{"n_fft": 256}, {"n_fft": 2048, "fmax": 16_000}])
+def test_empty_mel_bands_are_counted_in_a_warning(transform, options):
+    empty = np.count_nonzero(~librosa.filters.mel(sr=RATE, **options).any(axis=1))
+    with pytest.warns(UserWarning, match=f"{empty} of the 128 mel .* lower n_mels") as caught:
+        transform(MUSIC, RATE, **options)
+    assert caught[0].filename == __file__
 
 
 def test_the_last_steps_alone_finish_the_same_transforms():
