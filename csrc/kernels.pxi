@@ -2,7 +2,7 @@
 # validates every shape and owns every output. docs/kernels.md describes the whole.
 
 from cpython.bytearray cimport PyByteArray_FromStringAndSize
-from libc.math cimport sqrt
+from libc.math cimport M_PI, cos, sin, sqrt
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
@@ -17,3 +17,6 @@ include "patches.pxi"
 include "pooling.pxi"
 include "encoder.pxi"
 include "matmul.pxi"
+include "fourier.pxi"
+include "spectra.pxi"
+include "views.pxi"

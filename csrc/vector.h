@@ -61,6 +61,11 @@ enum { POINT_BIAS = 64, HAS_SHORT_DOT = 1 };
 #define TO_HALF(op, a) _mm256_##op(_mm512_castps512_ps256(a), _mm512_extractf32x8_ps(a, 1))
 #define TO_FOUR(op, a) \
     _mm_##op(_mm256_castps256_ps128(TO_HALF(op, a)), _mm256_extractf128_ps(TO_HALF(op, a), 1))
+#define ZIP_ORDER(i)                                                                       \
+    _mm512_setr_epi32(i, i + 16, i + 1, i + 17, i + 2, i + 18, i + 3, i + 19, i + 4, i + 20, \
+                      i + 5, i + 21, i + 6, i + 22, i + 7, i + 23)
+#define v_zip_low(a, b) _mm512_permutex2var_ps(a, ZIP_ORDER(0), b)
+#define v_zip_high(a, b) _mm512_permutex2var_ps(a, ZIP_ORDER(8), b)
 #define CAN_PAIR 1
 #define dot_bytes_start(sum) (sum)
 #define dot_bytes_end(sum) (sum)
@@ -78,12 +83,18 @@ enum { POINT_BIAS = 64, HAS_SHORT_DOT = 1 };
 #define v_at_most(a, b) _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LE_OQ))
 #define v_if_less(a, b, yes, no) _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_LT_OQ))
 #define TO_FOUR(op, a) _mm_##op(_mm256_castps256_ps128(a), _mm256_extractf128_ps(a, 1))
+#define ZIP(a, b, halves) \
+    _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), halves)
+#define v_zip_low(a, b) ZIP(a, b, 0x20)
+#define v_zip_high(a, b) ZIP(a, b, 0x31)
 #define BYTE_PAIRS(a, b) INT_OP(maddubs_epi16, a, b)
 #else
 #define v_fma(a, b, c) v_add(v_mul(a, b), c)
 #define v_at_most(a, b) _mm_movemask_ps(_mm_cmple_ps(a, b))
 #define v_if_less(a, b, yes, no) i_xor(no, i_and(_mm_cmplt_ps(a, b), i_xor(yes, no)))
 #define TO_FOUR(op, a) (a)
+#define v_zip_low _mm_unpacklo_ps
+#define v_zip_high _mm_unpackhi_ps
 #define HIGH_BYTES(a, b) _mm_mullo_epi16(_mm_srli_epi16(a, 8), _mm_srai_epi16(b, 8))
 #define BYTE_PAIRS(a, b)                                   \
     AS_VEC(_mm_add_epi16(HIGH_BYTES(AS_INT(a), AS_INT(b)), \
@@ -144,6 +155,8 @@ typedef float32x4_t vec;
 #define v_max vmaxq_f32
 #define v_sqrt vsqrtq_f32
 #define v_rough_sqrt vsqrtq_f32
+#define v_zip_low vzip1q_f32
+#define v_zip_high vzip2q_f32
 #define v_total vaddvq_f32
 #define v_lowest vminvq_f32
 #define v_fma(a, b, c) vfmaq_f32(c, a, b)

@@ -27,6 +27,8 @@ cdef extern from "vector.h" nogil:
     float v_total(vec)
     float v_lowest(vec)
     vec v_from_int(vec)
+    vec v_zip_low(vec a, vec b)                     # a0 b0 a1 b1 ..., from the first halves
+    vec v_zip_high(vec a, vec b)                    # the same from the second halves
 
     vec i_set(int)
     vec i_add(vec, vec)
@@ -52,6 +54,45 @@ cdef float FAR = 3e38    # beyond any squared distance
 
 cdef inline intp round_up(intp n, intp step) noexcept nogil:
     return (n + step - 1) // step * step
+
+
+cdef inline void transpose(vec* square) noexcept nogil:
+    # Of LANES vectors. A round of zips rotates the bits of (vector, lane) by one.
+    cdef vec zipped[LANES]
+    cdef intp turn, i
+    for turn in range(2 + (LANES > 4) + (LANES > 8)):
+        for i in range(LANES // 2):
+            zipped[2 * i] = v_zip_low(square[i], square[i + LANES // 2])
+            zipped[2 * i + 1] = v_zip_high(square[i], square[i + LANES // 2])
+        for i in range(LANES):
+            square[i] = zipped[i]
+
+
+cdef inline void fold(vec* square, intp half) noexcept nogil:
+    cdef intp i
+    for i in range(half):
+        square[i] = v_add(
+            v_zip_low(square[i], square[i + half]), v_zip_high(square[i], square[i + half])
+        )
+
+
+cdef inline vec totals_of(vec* square) noexcept nogil:
+    # Lane i is the total of vector i. The LANES vectors are used up.
+    fold(square, 8 if LANES > 8 else 0)
+    fold(square, 4 if LANES > 4 else 0)
+    fold(square, 2)
+    fold(square, 1)
+    return square[0]
+
+
+cdef inline void store_first(float* out, vec values, intp count) noexcept nogil:
+    # Store at most `count` lanes.
+    cdef float lanes[LANES]
+    if count >= LANES:
+        v_store(out, values)
+    else:
+        v_store(lanes, values)
+        memcpy(out, lanes, count * sizeof(float))
 
 
 cdef class Scratch:

@@ -1,46 +1,38 @@
-"""The constant-Q transform, computed on the spectrum of the signal.
+"""The constant-Q transform, computed on the spectra of frames.
 
-A bin is the signal filtered by a Hann-windowed sinusoid and sampled once a hop. On the spectrum
-of a chunk that is a product with a narrow band, folded to as many points as the chunk has frames,
-and one short inverse FFT. One sparse matrix does the product and the fold for every bin.
+A bin is the product of a frame with a Hann-windowed sinusoid at its centre. By Parseval's theorem
+that is a weighted sum of a narrow band of the frame's spectrum.
 
-Stages take three octaves each, from the top, and hand a decimated signal down. So every chunk is
-a few thousand samples, the matrices stay in the cache, and they do not depend on the clip's length.
+Stages take about two octaves each, from the top, and hand a decimated signal down. So frames are
+equally short in every stage, and the weights depend on neither the hop nor the clip's length.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, NDArray
-from scipy import fft, sparse
 
 from fastfeat import checks
 from fastfeat.audio.frames import MAX_LENGTH, checked_samples
+from fastfeat.kernels import spectra
 from fastfeat.kernels.scaling import Floats
+from fastfeat.kernels.spectra import DECIMATION, Bank, Summed
 
 C1_HZ = 440 * 2 ** (-45 / 12)
 MAX_FILTER_SAMPLES = 2**21
-_STAGE_RATIO = 8
 _LOBES = 4  # half the width kept of a filter's spectrum, in units of rate / length
-_PASSBAND = 0.75  # the share of the decimated band that decimation leaves untouched
-_DECIMATION_REACH = 48  # half the decimation filter, in decimated samples
-_BATCH_SAMPLES = 2**17
+_SPREAD = 1.1  # how much longer that leaves the filter
 
 
-@dataclass(frozen=True)
-class _Stage:
-    first_bin: int
-    centres: tuple[float, ...]  # in cycles a sample, at this stage's rate
-    quality: float  # cycles in each filter
-    gain: float
-    hop: int
-    next_hop: int
-    margin: int  # frames at each end of a chunk that its circular convolution spoils
+class _Stage(NamedTuple):
+    depth: int  # decimations before it
+    bins: slice
+    window: Floats
+    bank: Bank
 
 
 def cqt(
@@ -57,67 +49,46 @@ def cqt(
 
     Bin k is centred on `fmin * 2 ** (k / bins_per_octave)` Hz; `fmin` defaults to C1, 32.7 Hz.
     """
-    signal = checked_samples(samples)
-    hop = checks.whole("hop_length", hop_length, most=MAX_LENGTH)
-    n_bins = checks.whole("n_bins", n_bins, most=2**13)
-    stages = _plan(
+    signal, gain = checked_samples(samples)
+    output = constant_q(
+        signal if gain == 1 else np.ldexp(signal, int(math.log2(gain))),
         checks.positive("rate", rate),
-        hop,
+        checks.whole("hop_length", hop_length, most=MAX_LENGTH),
         C1_HZ if fmin is None else checks.positive("fmin", fmin),
-        n_bins,
+        checks.whole("n_bins", n_bins, most=2**13),
         checks.whole("bins_per_octave", bins_per_octave, most=2**13),
         checks.positive("filter_scale", filter_scale),
     )
-    # Decimation smears the signal past its ends, and the stages below need that part too.
-    spare = math.ceil(_DECIMATION_REACH / stages[-1].hop) if stages[-1].hop < hop else 0
-    n_frames = 1 + len(signal) // hop
-    output = np.empty((n_bins, n_frames), np.float32)
-    lead = spare
+    return output if gain == 1 else np.ldexp(output, -int(math.log2(gain)))
+
+
+def constant_q(
+    signal: Floats,
+    rate: float,
+    hop: int,
+    fmin: float,
+    n_bins: int,
+    bins_per_octave: int,
+    filter_scale: float = 1.0,
+) -> Floats:
+    """Return what `cqt` does, for arguments that are known to be sound."""
+    stages = _plan(rate, fmin, n_bins, bins_per_octave, filter_scale)
+    output = np.empty((n_bins, 1 + len(signal) // hop), np.float32)
+    depth, origin = 0, 0.0  # where the clip starts in the signal
     for stage in stages:
-        rows = output[stage.first_bin : stage.first_bin + len(stage.centres)]
-        signal = _run_stage(stage, signal, lead, spare, rows)
-        lead = 0
+        while depth < stage.depth:
+            signal, depth = spectra.decimated(signal), depth + 1
+            origin = origin / DECIMATION + spectra.DECIMATION_LEAD
+        first, step = origin - len(stage.window) // 2, hop / DECIMATION**depth
+        spectra.write_spectrogram(
+            signal, first, step, stage.window, stage.bank, Summed.AMPLITUDES, output[stage.bins]
+        )
     return output
 
 
-def _run_stage(stage: _Stage, signal: Floats, lead: int, spare: int, rows: Floats) -> Floats:
-    """Fill `rows`, and return the next stage's signal, which begins `spare` frames early.
-
-    This stage's signal begins as early once `lead` frames of silence are put before it.
-    """
-    hop, next_hop, margin = stage.hop, stage.next_hop, stage.margin
-    n_frames = rows.shape[1] + 2 * spare
-    usual = max(8 * margin, 8192 // hop)
-    size = 1 << (min(usual, n_frames + 2 * margin) - 1).bit_length()  # frames in a chunk
-    kept = size - 2 * margin
-    n_chunks = math.ceil(n_frames / kept)
-    padded = np.zeros((n_chunks * kept + 2 * margin) * hop, np.float32)
-    signal = signal[: n_frames * hop]
-    padded[(margin + lead) * hop :][: len(signal)] = signal
-    chunks = as_strided(padded, (size * hop, n_chunks), (4, 4 * kept * hop), writeable=False)
-
-    below = np.empty((n_chunks, kept * next_hop), np.float32) if next_hop < hop else signal
-    batch = max(1, _BATCH_SAMPLES // (size * max(hop, len(rows))))
-    for first in range(0, n_chunks, batch):
-        # Chunks are columns, so the FFTs and the sparse product all run across them in vectors.
-        spectra = fft.rfft(chunks[:, first : first + batch], axis=0)
-        if len(rows):
-            folded = (_filter_bank(stage, size) @ spectra.view(np.float32)).view(np.complex64)
-            bands = fft.ifft(folded.reshape(len(rows), size, -1), axis=1, overwrite_x=True)
-            frames = np.abs(bands[:, margin:-margin]).transpose(0, 2, 1).reshape(len(rows), -1)
-            start = first * kept - spare
-            target = rows[:, max(0, start) : max(0, start + frames.shape[1])]
-            target[:] = frames[:, max(0, -start) :][:, : target.shape[1]]
-        if next_hop < hop:
-            lowpass = _lowpass(size * next_hop, hop / next_hop)
-            low = fft.irfft(spectra[: len(lowpass)] * lowpass, size * next_hop, axis=0)
-            below[first : first + batch] = low[margin * next_hop : -margin * next_hop].T
-    return below.ravel() if next_hop < hop else padded[margin * hop :]
-
-
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=32)
 def _plan(
-    rate: float, hop: int, fmin: float, n_bins: int, bins_per_octave: int, filter_scale: float
+    rate: float, fmin: float, n_bins: int, bins_per_octave: int, filter_scale: float
 ) -> tuple[_Stage, ...]:
     # Neighbouring filters cross at about half their height, as in librosa.
     quality = filter_scale / math.tanh(math.log(2) / bins_per_octave)
@@ -132,56 +103,32 @@ def _plan(
             f"the lowest filter would be over {MAX_FILTER_SAMPLES:,} samples long; "
             "raise fmin or lower bins_per_octave"
         )
-    centres = fmin / rate * 2 ** (np.arange(n_bins) / bins_per_octave)
-    edges = centres * (1 + _LOBES / quality)
-    stages = []
-    stop, top_hop, allowed = n_bins, hop, 1
-    while stop:
-        allowed *= _STAGE_RATIO
-        first = int(np.searchsorted(edges, _PASSBAND / (2 * allowed)))
-        if first < bins_per_octave:  # too few to repay another stage
-            first = 0
-        # Cutting a spectrum short decimates by any ratio, so the next hop can be a power of two.
-        next_hop = min(hop, 1 << (math.ceil(top_hop / allowed) - 1).bit_length()) if first else hop
-        own = centres[first:stop] * (top_hop / hop)
-        margin = max(
-            math.ceil(0.55 * quality / own[0] / hop) if len(own) else 0,
-            math.ceil(2 * _DECIMATION_REACH / next_hop) if next_hop < hop else 0,
-        )
-        if margin:
-            gain = math.sqrt(top_hop / hop)
-            stages.append(_Stage(first, tuple(own.tolist()), quality, gain, hop, next_hop, margin))
-        stop, hop = first, next_hop
+    centres = fmin / rate * 2 ** (np.arange(n_bins) / bins_per_octave)  # in cycles a sample
+    stages, depth = [], 0
+    while len(centres):
+        edges, lengths = centres * (1 + _LOBES / quality), _SPREAD * quality / centres
+        needed = lengths[edges * DECIMATION > spectra.PASSBAND]  # by bins that cannot wait
+        if len(needed):
+            n_fft = max(spectra.SHORTEST_FFT, 2 ** math.ceil(math.log2(needed[0])))
+            first = np.count_nonzero(lengths > n_fft)
+            bank = _bank(centres[first:] * n_fft, quality, n_fft, DECIMATION ** (depth / 2))
+            stages.append(_Stage(depth, slice(first, len(centres)), np.ones(n_fft, "f4"), bank))
+            centres = centres[:first]
+        centres, depth = centres * DECIMATION, depth + 1
     return tuple(stages)
 
 
-@lru_cache(maxsize=64)
-def _filter_bank(stage: _Stage, size: int) -> sparse.csr_array:
-    """Return the matrix from a chunk's spectrum to (bins * size) points of folded bands."""
-    n_fft = size * stage.hop
-    centres = np.array(stage.centres) * n_fft
-    widths = centres / stage.quality
-    starts = np.maximum(0, np.ceil(centres - _LOBES * widths)).astype(np.int32)
-    stops = np.minimum(n_fft // 2, np.floor(centres + _LOBES * widths)).astype(np.int32) + 1
-    bins = np.repeat(np.arange(len(centres), dtype=np.int32), stops - starts)
-    columns = np.concatenate(list(map(np.arange, starts, stops)), dtype=np.int32)
-    offsets = (columns - centres[bins]) / widths[bins]
+def _bank(centres: NDArray[np.floating], quality: float, n_fft: int, gain: float) -> Bank:
+    """Return the spectra of filters of `quality` cycles, whose centres are in Fourier bins."""
+    widths = centres / quality
+    firsts = np.maximum(0, np.ceil(centres - _LOBES * widths)).astype(int)
+    stops = np.minimum(n_fft // 2, np.floor(centres + _LOBES * widths)).astype(int) + 1
+    owners = np.repeat(np.arange(len(centres)), stops - firsts)
+    bins = np.concatenate(list(map(np.arange, firsts, stops)))
+    offsets = (bins - centres[owners]) / widths[owners]
     hann = np.sinc(offsets) + (np.sinc(offsets - 1) + np.sinc(offsets + 1)) / 2
     # Fading the last lobe out, rather than cutting it off, keeps the filter short in time.
-    weights = hann * _fade(np.abs(offsets) - (_LOBES - 1))
-    weights *= stage.gain * np.sqrt(n_fft / widths[bins]) / stage.hop
-    return sparse.csr_array(
-        (weights.astype(np.float32), (bins * size + columns % size, columns)),
-        shape=(len(centres) * size, n_fft // 2 + 1),
-    )
-
-
-@lru_cache(maxsize=64)
-def _lowpass(n_samples: int, decimation: float) -> Floats:
-    share = np.arange(n_samples // 2 + 1) / (n_samples / 2)
-    return (_fade((share - _PASSBAND) / (1 - _PASSBAND)) / decimation).astype(np.float32)[:, None]
-
-
-def _fade(position: NDArray[np.floating]) -> NDArray[np.floating]:
-    """Fall smoothly from 1 at position 0 to 0 at position 1."""
-    return np.cos(np.pi / 2 * np.clip(position, 0, 1)) ** 2
+    fade = np.cos(np.pi / 2 * np.clip(np.abs(offsets) - (_LOBES - 1), 0, 1)) ** 2
+    to_middle = 1 - 2 * (bins % 2)  # a delay of half the frame
+    weights = hann * fade * to_middle * gain / np.sqrt(n_fft * widths[owners])
+    return Bank.of(firsts.tolist(), np.split(weights, np.cumsum(stops - firsts)[:-1]))

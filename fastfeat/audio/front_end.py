@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import uniform_filter1d
 
 from fastfeat import checks
 from fastfeat.audio import spectrograms
 from fastfeat.audio.band import BASE_RATE, Band
-from fastfeat.audio.constant_q import C1_HZ
+from fastfeat.audio.constant_q import C1_HZ, constant_q
 from fastfeat.audio.decoders.sources import Samples
 from fastfeat.audio.frames import Frames
 from fastfeat.audio.reading import MAX_RATE
 from fastfeat.checks import setting
+from fastfeat.kernels.spectra import Scale, View, scaled_views
 
 Spectrogram = NDArray[np.float32]
 
@@ -28,36 +29,43 @@ _TELEPHONE_RATE = 8000  # from here to the base rate, the CQT starts at C1
 def _stft(samples: Samples, band: Band, n_fft: int, hop_length: int) -> Spectrogram:
     top = max(1, int(band.fmax * n_fft / band.rate))
     # Bin 0 is the mean, which has been removed.
-    return spectrograms.stft(samples, band.rate, n_fft=n_fft, hop_length=hop_length)[1 : top + 1]
+    return Frames(samples, n_fft, hop_length, n_fft).magnitudes()[1 : top + 1]
 
 
-def _mel_power(
-    samples: Samples, band: Band, n_fft: int, hop_length: int, n_mels: int, fmin: float | None
+def _mel(
+    samples: Samples,
+    band: Band,
+    n_fft: int,
+    hop_length: int,
+    n_mels: int,
+    fmin: float | None,
+    root: bool = True,
 ) -> Spectrogram:
     bank = spectrograms.mel_bank(band.rate, n_fft, n_mels, fmin or 0, band.fmax)
-    return spectrograms.filtered(Frames(samples, n_fft, hop_length, None), bank, 2)
-
-
-def _mel(samples: Samples, band: Band, **options: Any) -> Spectrogram:
-    return np.sqrt(_mel_power(samples, band, **options))
+    return Frames(samples, n_fft, hop_length, n_fft).bands(bank, root=root)
 
 
 def _cqt(
-    samples: Samples, band: Band, fmin: float | None, n_bins: int, **options: Any
+    samples: Samples,
+    band: Band,
+    hop_length: int,
+    n_bins: int,
+    bins_per_octave: int,
+    fmin: float | None,
 ) -> Spectrogram:
     fmin = fmin or C1_HZ * max(min(1, band.rate / _TELEPHONE_RATE), band.rate / BASE_RATE)
-    in_band = int(np.log2(band.fmax / fmin) * options["bins_per_octave"])
+    in_band = int(math.log2(band.fmax / fmin) * bins_per_octave)
     if in_band < 1:
         raise ValueError(f"fmin={fmin:g} leaves no bins; lower it")
-    return spectrograms.cqt(samples, band.rate, fmin=fmin, n_bins=min(n_bins, in_band), **options)
+    return constant_q(samples, band.rate, hop_length, fmin, min(n_bins, in_band), bins_per_octave)
 
 
 def _mfcc(samples: Samples, band: Band, n_mfcc: int, **options: Any) -> Spectrogram:
-    return spectrograms.mfcc_from_mel(_mel_power(samples, band, **options), n_mfcc)
+    return spectrograms.mfcc_from_mel(_mel(samples, band, root=False, **options), n_mfcc)
 
 
 def _chroma(samples: Samples, band: Band, n_fft: int, hop_length: int) -> Spectrogram:
-    power = np.square(spectrograms.stft(samples, band.rate, n_fft=n_fft, hop_length=hop_length))
+    power = np.square(Frames(samples, n_fft, hop_length, n_fft).magnitudes())
     power[int(band.fmax * n_fft / band.rate) + 1 :] = 0
     return spectrograms.chroma_from_stft(power, band.rate)
 
@@ -111,58 +119,39 @@ class FrontEnd:
         if "n_mels" not in TRANSFORMS[self.front_end].options:
             return 0
         bank = spectrograms.mel_bank(band.rate, self.n_fft, self.n_mels, self.fmin or 0, band.fmax)
-        return spectrograms.count_empty(bank)
+        return bank.count_empty()
 
 
 def view_spectrograms(
     samples: Samples, band: Band, front_ends: Sequence[FrontEnd], tempo: float = 1
 ) -> list[Spectrogram]:
     """Return a spectrogram for each front end, as if played `tempo` times as fast in one key."""
-    transformed: dict[object, Spectrogram] = {}
-    results = []
-    for front_end in front_ends:
-        transform = TRANSFORMS[front_end.front_end]
-        options = {name: getattr(front_end, name) for name in transform.options}
+    samples = np.ascontiguousarray(samples, np.float32)
+    results: dict[int, Spectrogram] = {}
+    for (name, options), views in _shared_transforms(tuple(front_ends), tempo).items():
+        spectrogram = TRANSFORMS[name].function(samples, band, **dict(options))
+        results.update(zip(views, scaled_views(spectrogram, views.values()), strict=True))
+    return [results[index] for index in range(len(front_ends))]
+
+
+@lru_cache(maxsize=64)
+def _shared_transforms(
+    front_ends: tuple[FrontEnd, ...], tempo: float
+) -> dict[tuple[str, tuple[tuple[str, Any], ...]], dict[int, View]]:
+    """Return each distinct transform and its options, with the numbered views that read it."""
+    shared: dict[Any, dict[int, View]] = {}
+    for index, front_end in enumerate(front_ends):
+        name = front_end.front_end
+        options = {option: getattr(front_end, option) for option in TRANSFORMS[name].options}
         options["hop_length"] = max(1, round(front_end.hop_length * tempo))
-        key = (front_end.front_end, *options.values())
-        if key not in transformed:
-            transformed[key] = transform.function(samples, band, **options)
-        spectrogram = _shrink(transformed[key], *front_end.shrink)
-        if transform.gives_magnitudes:
-            if front_end.gain_frames:
-                spectrogram = _level_bands(spectrogram, front_end.gain_frames)
-            spectrogram = _compress(spectrogram, front_end.floor_db)
-        results.append(np.ascontiguousarray(spectrogram))
-    return results
+        shared.setdefault((name, tuple(options.items())), {})[index] = _view(front_end)
+    return shared
 
 
-def _shrink(spectrogram: Spectrogram, rows: int, columns: int) -> Spectrogram:
-    for step in (rows, columns):  # each turn averages along axis 0, then transposes
-        step = min(step, len(spectrogram))
-        if step > 1:
-            end = len(spectrogram) // step * step
-            parts = [spectrogram[first:end:step] for first in range(step)]
-            spectrogram = reduce(np.add, parts) / np.float32(step)
-        spectrogram = spectrogram.T
-    return spectrogram
-
-
-def _rms(magnitudes: Spectrogram) -> float:
-    return max(float(np.sqrt(np.square(magnitudes).mean())), 1e-10)
-
-
-def _level_bands(magnitudes: Spectrogram, frames: int) -> Spectrogram:
-    # The gain control of per-channel energy normalisation: what is steady in a band fades.
-    steady = uniform_filter1d(magnitudes, frames, axis=1)
-    steady += 0.01 * _rms(magnitudes)
-    return magnitudes / steady**0.9
-
-
-def _compress(magnitudes: Spectrogram, floor_db: float | None) -> Spectrogram:
+def _view(front_end: FrontEnd) -> View:
+    if not TRANSFORMS[front_end.front_end].gives_magnitudes:
+        return View(front_end.shrink)
     # Silence maps to 0 either way, so padding with zeros is padding with silence.
-    rms = _rms(magnitudes)
-    if floor_db is None:
-        return magnitudes / rms
-    relative = magnitudes * (10 ** (floor_db / 20) / rms)
-    relative += 1
-    return np.log(relative, out=relative)
+    scale = Scale.RELATIVE if front_end.floor_db is None else Scale.LOGARITHM
+    gain = 10 ** ((front_end.floor_db or 0) / 20)
+    return View(front_end.shrink, front_end.gain_frames or 0, scale, gain)

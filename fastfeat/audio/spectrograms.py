@@ -11,13 +11,14 @@ import warnings
 from functools import lru_cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
-from scipy import fft, sparse
 
 from fastfeat import checks
 from fastfeat.audio.constant_q import cqt
 from fastfeat.audio.frames import Frames
 from fastfeat.kernels.scaling import Floats
+from fastfeat.kernels.spectra import Bank
 
 __all__ = ["chroma", "chroma_from_stft", "cqt", "mel", "mfcc", "mfcc_from_mel", "stft"]
 
@@ -41,11 +42,7 @@ def stft(
     The Hann window is `win_length` long (default: `n_fft`); the hop defaults to a quarter of it.
     """
     checks.positive("rate", rate)
-    frames = Frames(samples, n_fft, hop_length, win_length)
-    output = np.empty((frames.count, 1 + frames.n_fft // 2), np.float32)
-    for run, windowed in frames.runs():
-        np.abs(fft.rfft(windowed), out=output[run])
-    return output.T
+    return Frames.checked(samples, n_fft, hop_length, win_length).magnitudes()
 
 
 def mel(
@@ -64,9 +61,9 @@ def mel(
 
     The bands are evenly spaced in mels from `fmin` to `fmax` Hz (default: half the rate).
     """
-    frames = Frames(samples, n_fft, hop_length, win_length)
+    frames = Frames.checked(samples, n_fft, hop_length, win_length)
     bank = _full_mel_bank(rate, frames.n_fft, n_mels, fmin, fmax)
-    return filtered(frames, bank, checks.positive("power", power))
+    return frames.bands(bank, checks.positive("power", power))
 
 
 def mfcc(
@@ -82,9 +79,9 @@ def mfcc(
     fmax: float | None = None,
 ) -> Floats:
     """Return mel-frequency cepstral coefficients of shape (n_mfcc, frames)."""
-    frames = Frames(samples, n_fft, hop_length, win_length)
+    frames = Frames.checked(samples, n_fft, hop_length, win_length)
     bank = _full_mel_bank(rate, frames.n_fft, n_mels, fmin, fmax)
-    return mfcc_from_mel(filtered(frames, bank, 2), n_mfcc)
+    return mfcc_from_mel(frames.bands(bank), n_mfcc)
 
 
 def mfcc_from_mel(mel_power: ArrayLike, n_mfcc: int = 20) -> Floats:
@@ -110,8 +107,9 @@ def chroma(
 
     `tuning` is the distance from A = 440 Hz in fractions of a class. It is never estimated.
     """
-    frames = Frames(samples, n_fft, hop_length, win_length)
-    return _peaking_at_one(filtered(frames, _pitch_bank(rate, frames.n_fft, n_chroma, tuning), 2))
+    frames = Frames.checked(samples, n_fft, hop_length, win_length)
+    weights = _pitch_bank(rate, frames.n_fft, n_chroma, tuning)
+    return _peaking_at_one(frames.bands(Bank.of([0] * len(weights), list(weights))))
 
 
 def chroma_from_stft(
@@ -122,9 +120,7 @@ def chroma_from_stft(
     return _peaking_at_one(_pitch_bank(rate, 2 * (len(powers) - 1), n_chroma, tuning) @ powers)
 
 
-def mel_bank(
-    rate: float, n_fft: int, n_mels: int, fmin: float, fmax: float | None
-) -> sparse.csr_array:
+def mel_bank(rate: float, n_fft: int, n_mels: int, fmin: float, fmax: float | None) -> Bank:
     """Return the weights of `mel`: (n_mels, 1 + n_fft // 2)."""
     rate = checks.positive("rate", rate)
     fmin = checks.number("fmin", fmin)
@@ -134,33 +130,15 @@ def mel_bank(
     return _mel_bank(rate, n_fft, checks.whole("n_mels", n_mels, most=MAX_BANDS), fmin, fmax)
 
 
-def count_empty(bank: sparse.csr_array) -> int:
-    """Return the number of bands that hold no frequency of the Fourier transform."""
-    return int(np.count_nonzero(np.diff(bank.indptr) == 0))
-
-
-def _full_mel_bank(
-    rate: float, n_fft: int, n_mels: int, fmin: float, fmax: float | None
-) -> sparse.csr_array:
+def _full_mel_bank(rate: float, n_fft: int, n_mels: int, fmin: float, fmax: float | None) -> Bank:
     bank = mel_bank(rate, n_fft, n_mels, fmin, fmax)
-    if empty := count_empty(bank):
+    if empty := bank.count_empty():
         warnings.warn(
             f"{empty} of the {n_mels} mel bands are empty, since they hold no frequency of an FFT "
             f"of {n_fft}; lower n_mels, raise n_fft, or keep fmax within half the rate",
             stacklevel=3,
         )
     return bank
-
-
-def filtered(frames: Frames, bank: Floats | sparse.csr_array, power: float) -> Floats:
-    """Return (bands, frames): weighted sums of Fourier magnitudes to the `power`."""
-    output = np.empty((bank.shape[0], frames.count), np.float32)
-    for run, windowed in frames.runs():
-        magnitudes = np.abs(fft.rfft(windowed.T, axis=0))
-        if power != 1:
-            magnitudes **= power
-        output[:, run] = bank @ magnitudes
-    return output
 
 
 def _checked_powers(name: str, powers: ArrayLike, least_bins: int) -> Floats:
@@ -181,7 +159,7 @@ def _peaking_at_one(classes: Floats) -> Floats:
 
 
 @lru_cache(maxsize=32)
-def _mel_bank(rate: float, n_fft: int, n_mels: int, fmin: float, fmax: float) -> sparse.csr_array:
+def _mel_bank(rate: float, n_fft: int, n_mels: int, fmin: float, fmax: float) -> Bank:
     low, high = (
         _KNEE_MELS * min(hz / _KNEE_HZ, 1) + math.log(max(hz / _KNEE_HZ, 1)) / _LOG_STEP
         for hz in (fmin, fmax)
@@ -189,18 +167,13 @@ def _mel_bank(rate: float, n_fft: int, n_mels: int, fmin: float, fmax: float) ->
     mels = np.linspace(low, high, n_mels + 2)
     above = np.exp(_LOG_STEP * (mels - _KNEE_MELS))
     corners = _KNEE_HZ * np.where(mels < _KNEE_MELS, mels / _KNEE_MELS, above)
-    # Each frequency lies on the rising side of one triangle and the falling side of the one below.
-    places = np.interp(np.fft.rfftfreq(n_fft, 1 / rate), corners, np.arange(n_mels + 2))
-    rise, lower = np.modf(places)
-    bands = np.concatenate([lower, lower - 1]).astype(np.int32)
-    columns = np.tile(np.arange(len(places), dtype=np.int32), 2)
-    shares = np.concatenate([rise, 1 - rise])
-    real = (bands >= 0) & (bands < n_mels) & (shares > 0)
-    heights = 2 / (corners[2:] - corners[:-2])
-    weights = shares[real] * heights[bands[real]]
-    return sparse.csr_array(
-        (weights.astype(np.float32), (bands[real], columns[real])), shape=(n_mels, len(places))
-    )
+    hertz = np.fft.rfftfreq(n_fft, 1 / rate)
+    firsts, stops = hertz.searchsorted(corners[:-2], "right"), hertz.searchsorted(corners[2:])
+    triangles = [
+        np.interp(hertz[first:stop], feet, [0, 2 / (feet[2] - feet[0]), 0])
+        for first, stop, feet in zip(firsts, stops, sliding_window_view(corners, 3), strict=True)
+    ]
+    return Bank.of(firsts.tolist(), triangles)
 
 
 @lru_cache(maxsize=16)

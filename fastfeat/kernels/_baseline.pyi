@@ -8,6 +8,7 @@ _Doubles = NDArray[np.float64]
 _Labels = NDArray[np.int32]
 # Rows of positions, window, hop, number of windows, rows and columns of the grid.
 _Layout = tuple[int, int, int, int, int, int]
+_Bank = tuple[_Labels, _Labels, _Floats]  # first bins, offsets, weights
 
 class Packed:
     def __init__(
@@ -56,6 +57,22 @@ def move_points(
     masses: _Doubles,
     counts: NDArray[np.intp],
 ) -> int: ...
+def spectrogram(
+    samples: _Floats,
+    first: float,
+    hop: float,
+    window: _Floats,
+    twiddles: _Floats,
+    places: _Labels,
+    bank: _Bank | None,
+    summed: int,
+    out: _Floats,
+) -> None: ...
+def sum_bands(spectra: _Floats, bank: _Bank, out: _Floats) -> None: ...
+def decimate(samples: _Floats, taps: _Floats, out: _Floats) -> None: ...
+def scale_views(
+    source: _Floats, views: list[tuple[int, int, int, int, float, _Floats]]
+) -> None: ...
 def matmul_address() -> int: ...
 def multiply_add(repeats: int) -> int: ...
 def runnable() -> tuple[str, ...]: ...

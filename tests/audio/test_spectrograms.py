@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastfeat import chroma, cqt, mel, mfcc, stft
-from fastfeat.audio import constant_q
 from fastfeat.audio.spectrograms import chroma_from_stft, mfcc_from_mel
 from fastfeat.cli.music import compose
 
@@ -170,11 +169,10 @@ def test_threads_compute_what_one_thread_does(transform):
         np.testing.assert_array_equal(result, transform(clip, RATE))
 
 
-def test_clips_of_every_length_share_a_few_cqt_banks():
-    constant_q._filter_bank.cache_clear()
-    for length in np.geomspace(1000, len(MUSIC), 60).astype(int):
-        cqt(MUSIC[:length], RATE, n_bins=190, bins_per_octave=24)
-    assert constant_q._filter_bank.cache_info().misses <= 9
+@pytest.mark.parametrize("transform", [stft, cqt])
+@pytest.mark.parametrize("scale", [2.0**90, 2.0**-90])
+def test_magnitudes_hold_where_their_squares_would_not(transform, scale):
+    assert_near(transform(MUSIC * np.float32(scale), RATE) / scale, transform(MUSIC, RATE))
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
