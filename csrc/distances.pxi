@@ -110,6 +110,32 @@ cdef void fill_table(
         distance_slabs(FLOATS, DOTS, points, count, atoms, table)
 
 
+cdef Packed likely_candidates(const float[:, ::1] rows):
+    # Bytes whose products err upward by five standard deviations of their rounding error, not by
+    # the most that it can be, which at 768 features is ten times as much. Each entry of a point
+    # or an atom adds a variance of 1/12, and their scales lose about a tenth of a step to each.
+    cdef Packed packed = Packed(rows, "int8", "atoms")
+    cdef float* atom
+    cdef float square, margin  # in steps
+    cdef intp j
+    for j in range(rows.shape[0]):
+        atom = item(&packed.matrix, j)
+        square = min(4 * atom[NORM] / max(atom[SCALE] * atom[SCALE], TINY), <float>(224 * 224))
+        margin = 5 * sqrt((square + 146 * 146) / 12) + 0.1 * rows.shape[1]
+        (<int32_t*>atom)[START] += <int32_t>margin
+    for j in range(rows.shape[0], round_up(rows.shape[0], BLOCK)):
+        item(&packed.matrix, j)[NORM] = FAR
+    return packed
+
+
+cdef void enter_frame(
+    const double* row, const double* origin, double gain, float edge, intp size, float* out
+) noexcept nogil:
+    cdef intp k
+    for k in range(size):
+        out[k] = min(max(<float>(row[k] * gain - origin[k] * gain), -edge), edge)
+
+
 cdef class Centers:
     """Centres in float64, and packed in the float32 frame `(x - origin) * gain`, clipped at `edge`.
 
@@ -126,17 +152,19 @@ cdef class Centers:
     cdef double unit
 
     def __init__(
-        self, const double[:, ::1] rows, str form, const double[::1] origin, double gain,
-        float edge, float rounding, float reach,
+        self, const double[:, ::1] rows, str form, bint likely, const double[::1] origin,
+        double gain, float edge, float rounding, float reach,
     ):
-        cdef intp count = rows.shape[0], size = rows.shape[1], j, k
+        cdef intp count = rows.shape[0], size = rows.shape[1], j
         cdef float[:, ::1] framed = np.empty((count, size), np.float32)
-        cdef float value, length
-        for j in range(count):
-            for k in range(size):
-                value = rows[j, k] * gain - origin[k] * gain
-                framed[j, k] = min(max(value, -edge), edge)
-        self.packed = Packed(framed, form, "candidates")
+        cdef float length
+        with nogil:
+            for j in range(count):
+                enter_frame(&rows[j, 0], &origin[0], gain, edge, size, &framed[j, 0])
+        if likely and form == "int8":
+            self.packed = likely_candidates(framed)
+        else:
+            self.packed = Packed(framed, form, "candidates")
         self.rows, self.unit, self.reach, self.scratch = rows, 1 / gain, reach, Scratch()
         self.least = self.scratch.floats(count + LANES)
         for j in range(count):
@@ -240,19 +268,3 @@ def all_distances(
             if i % ROWS == 0:
                 difference_rows(item(&points.matrix, i), atoms, table, pitch)
             write_row(&data[i, 0], centers, table + i % ROWS * pitch, triangle, exact, &out[i, 0])
-
-
-def capped_squares(Packed points, Packed atoms, const float[::1] caps, float[:, :] out):
-    """Write squared distances, at most `caps` for each atom. Rows of `out` are contiguous."""
-    cdef Scratch scratch = Scratch()
-    cdef intp pitch = round_up(atoms.matrix.count, PANEL) + LANES, i, j
-    cdef float* table = scratch.floats(ROWS * pitch)
-    cdef float* row
-    cdef float* target
-    with nogil:
-        for i in range(points.matrix.count):
-            if i % ROWS == 0:
-                difference_rows(item(&points.matrix, i), &atoms.matrix, table, pitch)
-            row, target = table + i % ROWS * pitch, &out[i, 0]
-            for j in range(atoms.matrix.count):
-                target[j] = min(row[j] * row[j], caps[j])

@@ -205,6 +205,49 @@ def nearest(
                     search_exactly(&data[first + i, 0], centers, &labels[first + i], out + i)
 
 
+def closer_pairs(
+    Packed points, Centers centers, const float[::1] caps, int32_t[:, ::1] pairs,
+    float[::1] shares,
+):
+    """List each (point, centre) whose squared distance in the frame is below the point's cap.
+
+    `shares` gets that square over the cap. Return how many there are; there is room for all pairs.
+    """
+    cdef Scratch scratch = Scratch()
+    cdef Search search = new_search(scratch, centers.packed)
+    cdef const Table* table = &search.table
+    cdef bint in_bytes = points.product == BYTES
+    cdef intp count = points.matrix.count, group = table.group if in_bytes else ROWS
+    cdef intp found = 0, i, atom
+    cdef float* row
+    cdef float square
+    cdef Hit* hit
+    cdef Hit* end
+    with nogil:
+        for i in range(count):
+            if i % group == 0 and in_bytes:
+                fill_table(
+                    BYTES, SQUARES, item(&points.matrix, i), min(group, count - i), search.atoms,
+                    table,
+                )
+            elif i % group == 0:
+                difference_rows(item(&points.matrix, i), search.atoms, table.values, table.pitch)
+            row, hit = table.values + i % group * table.pitch, search.hits
+            end = collect(&search, row, caps[i] if in_bytes else sqrtf(caps[i]), 0, hit)
+            while hit < end:
+                atom = hit.place // ROWS * PANEL + lowest_bit(hit.mask)
+                hit.mask &= hit.mask - 1
+                hit += hit.mask == 0
+                if atom >= search.atoms.count:
+                    continue
+                square = row[atom] * row[atom]
+                if in_bytes:
+                    square = square_distance(&search, &points.rows[i, 0], atom)
+                pairs[found, 0], pairs[found, 1], shares[found] = i, atom, square / caps[i]
+                found += square < caps[i]
+    return found
+
+
 def move_points(
     const real[:, ::1] points, const double[::1] weights, const int32_t[::1] labels,
     int32_t[::1] held, double[:, ::1] anchors, double[:, ::1] sums, double[::1] masses,
@@ -261,3 +304,25 @@ def move_centers(
                 shift += gap * gap
                 centers[j, k] = mean
     return shift
+
+
+def pull_centers(
+    const real[:, ::1] points, const double[::1] weights, const int32_t[::1] labels,
+    double[:, ::1] centers, double[::1] masses,
+):
+    """Take each point into the running mean of its cluster."""
+    cdef intp i, k, size = points.shape[1]
+    cdef double share
+    cdef double* center
+    cdef const real* point
+    with nogil:
+        for i in range(points.shape[0]):
+            if weights[i] == 0:
+                continue
+            point, center = &points[i, 0], &centers[labels[i], 0]
+            if masses[labels[i]] == 0:
+                memset(center, 0, size * sizeof(double))
+            masses[labels[i]] += weights[i]
+            share = weights[i] / masses[labels[i]]
+            for k in range(size):  # in halves, whose difference is finite
+                center[k] = 2 * (0.5 * center[k] + share * (0.5 * point[k] - 0.5 * center[k]))

@@ -81,9 +81,10 @@ class Frame:
     def leave(self, rows: NDArray[Any]) -> Doubles:
         return rows.astype(np.float64) / self.gain + self.origin
 
-    def pack(self, module: Any, centers: NDArray[Any], form: str) -> Any:
+    def pack(self, module: Any, centers: NDArray[Any], form: str, likely: bool = False) -> Any:
         """Return centres as the kernels take them."""
-        return module.Centers(np.require(centers, np.float64, ("C", "A")), form, *self._fields)
+        rows = np.require(centers, np.float64, ("C", "A"))
+        return module.Centers(rows, form, likely, *self._fields)
 
 
 def find_nearest(
@@ -136,9 +137,8 @@ def _frame_of_centers(points: NDArray[Any], centers: NDArray[Any], exact: bool) 
 class Points:
     """Rows, packed once to be compared with one set of centres after another."""
 
-    def __init__(
-        self, data: NDArray[Any], frame: Frame, n_centers: int, form: str, n_threads: int
-    ) -> None:
+    def __init__(self, data: NDArray[Any], frame: Frame, n_centers: int, n_threads: int) -> None:
+        form = search_form(n_centers, data.shape[1])
         self._module, self._form, self._n_threads = kernels(), form, n_threads
         self._data, self._frame = data, frame
         self._parts = chunks(data, n_centers)
@@ -150,9 +150,12 @@ class Points:
 
         run_in_threads(pack, self._parts, n_threads)
 
-    def nearest(self, centers: NDArray[Any]) -> tuple[Labels, Doubles]:
-        """Return each point's nearest centre and its distance."""
-        packed = self._frame.pack(self._module, centers, self._form)
+    def nearest(self, centers: NDArray[Any], likely: bool = False) -> tuple[Labels, Doubles]:
+        """Return each point's nearest centre and its distance.
+
+        `likely` is faster, but a rare rounding error can hide a centre that is barely nearer.
+        """
+        packed = self._frame.pack(self._module, centers, self._form, likely)
         labels, distances = np.empty(len(self._data), np.int32), np.empty(len(self._data))
 
         def search(part: slice) -> None:
@@ -162,16 +165,34 @@ class Points:
         run_in_threads(search, self._parts, self._n_threads)
         return labels, distances
 
-    def capped_squares(self, centers: NDArray[Any], caps: Floats) -> Floats:
-        """Return (centres, points) squared distances in the frame, each capped."""
-        packed = self._module.Packed(self._frame.enter(centers), "float32")
-        out = np.empty((len(centers), len(self._data)), np.float32)
 
-        def fill(part: slice) -> None:
-            self._module.capped_squares(packed, self._packed[part.start], caps[part], out[:, part])
+def closer_pairs(
+    data: NDArray[Any], centers: NDArray[Any], limits: Doubles, frame: Frame, n_threads: int
+) -> tuple[Labels, Floats]:
+    """Return the (point, centre) pairs within each point's limit, and (distance / limit)^2."""
+    module, form = kernels(), search_form(*centers.shape)
+    packed = frame.pack(module, centers, form, likely=True)
+    caps = np.square(np.minimum(limits, 1e19 / frame.gain) * frame.gain).astype(np.float32)
+    parts = chunks(data, len(centers) * max(1, 64 // data.shape[1]))  # room for all their pairs
+    found: dict[int, tuple[Labels, Floats]] = {}
 
-        run_in_threads(fill, self._parts, self._n_threads)
-        return out
+    def search(part: slice) -> None:
+        rows, most = frame.enter(data[part]), len(caps[part]) * len(centers)
+        pairs, shares = np.empty((most, 2), np.int32), np.empty(most, np.float32)
+        count = module.closer_pairs(module.Packed(rows, form), packed, caps[part], pairs, shares)
+        pairs[:count, 0] += part.start
+        found[part.start] = pairs[:count].copy(), shares[:count].copy()
+
+    run_in_threads(search, parts, n_threads)
+    pairs, shares = zip(*(found[part.start] for part in parts), strict=True)
+    return np.concatenate(pairs), np.concatenate(shares)
+
+
+def pull_centers(
+    data: NDArray[Any], weights: Doubles, labels: Labels, centers: Doubles, masses: Doubles
+) -> None:
+    """Take each point into the running mean `centers[label]`, whose weight is `masses[label]`."""
+    kernels().pull_centers(data, weights, labels, centers, masses)
 
 
 class ClusterTotals:

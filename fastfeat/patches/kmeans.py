@@ -23,6 +23,7 @@ from fastfeat.kernels.distances import Labels, all_distances, find_nearest
 from fastfeat.kernels.scaling import Doubles
 from fastfeat.parallel.threads import thread_count
 from fastfeat.patches.lloyd import Lloyd
+from fastfeat.patches.seeding import plus_plus_start
 
 _TYPES = [np.float64, np.float32]
 
@@ -156,7 +157,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             if self.init == "bootstrap":
                 with blas_threads(1):
                     return self._bootstrap_start(problem, rng)
-            return (problem.random_start if self.init == "random" else problem.plus_plus_start)(rng)
+            return (
+                problem.random_start(rng)
+                if self.init == "random"
+                else plus_plus_start(problem, rng)
+            )
         given = self.init
         if callable(given):
             state = np.random.RandomState(rng.integers(2**31))

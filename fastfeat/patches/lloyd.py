@@ -1,8 +1,9 @@
-"""Lloyd's iteration and its starting points."""
+"""Lloyd's iteration and its simpler starting points."""
 
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ from fastfeat.kernels.distances import (
     Labels,
     Points,
     as_floats,
-    search_form,
     spaced,
 )
 from fastfeat.kernels.scaling import Doubles, finite_peak, low_magnitude
@@ -47,10 +47,13 @@ class Lloyd:
         self.weights = np.ones(len(rows)) if weights is None else weights
         peak = finite_peak(self.rows, "X")
         self.frame = Frame(self.rows, peak, self.rows.dtype)
-        form = search_form(n_clusters, rows.shape[1])
-        self.points = Points(self.rows, self.frame, n_clusters, form, n_threads)
         self._has_far_values = peak > 2**24 * self.frame.low
-        self._variance = float(self.ordinary(256).var(axis=0).mean())
+        self.variance = float(self.ordinary(256).var(axis=0).mean())
+
+    @cached_property
+    def points(self) -> Points:
+        """All the rows, packed."""
+        return Points(self.rows, self.frame, self.n_clusters, self.n_threads)
 
     def ordinary(self, count: int) -> Doubles:
         """Return about `count` rows in the frame, less those that are far from the rest."""
@@ -64,14 +67,14 @@ class Lloyd:
         centers = np.array(centers, np.float64, order="C")
         centers = _unit_rows(centers) if spherical else centers
         for n_iter in range(1, self.max_iter + 1):
-            labels, distances = self.points.nearest(centers)
+            labels, distances = self.points.nearest(centers, likely=True)
             if not totals.assign(labels):
                 return Clustering(centers, n_iter)
             if not totals.counts.all():
                 self._reseed(totals, labels, distances)
             shift = totals.move(centers, self.frame.gain)
             centers = _unit_rows(centers) if spherical else centers
-            if shift <= self.tol * self._variance:
+            if shift <= self.tol * self.variance:
                 break
         return Clustering(centers, n_iter)
 
@@ -80,7 +83,7 @@ class Lloyd:
         empty = np.flatnonzero(totals.counts == 0)
         distances = np.where(self.weights > 0, distances, 0)
         farthest = np.argpartition(distances, -len(empty))[-len(empty) :]
-        least = 1e-6 * math.sqrt(self._variance) / self.frame.gain
+        least = 1e-6 * math.sqrt(self.variance) / self.frame.gain
         farthest = farthest[distances[farthest] > least]
         labels[farthest] = empty[: len(farthest)]
         totals.assign(labels)
@@ -101,23 +104,6 @@ class Lloyd:
             weights=self.weights,
         )
         return problem.run(problem.random_start(rng)).centers
-
-    def plus_plus_start(self, rng: np.random.Generator) -> NDArray[Any]:
-        """Greedy k-means++: draw a few rows by squared distance, and keep the best, each time."""
-        n_trials = 2 + int(math.log(self.n_clusters))
-        points = Points(self.rows, self.frame, n_trials, "float32", self.n_threads)
-        weights = (self.weights / self.weights.sum()).astype(np.float32)
-        squares = np.full(len(self.rows), np.inf, np.float32)
-        chosen: list[int] = []
-        for _ in range(self.n_clusters):
-            odds = np.cumsum(weights * squares if chosen else weights, dtype=np.float64)
-            draws = rng.random(n_trials if chosen else 1) * odds[-1]
-            trials = np.searchsorted(odds[:-1], draws, side="right")
-            outcomes = points.capped_squares(self.rows[trials], squares)
-            best = np.einsum("ij,j->i", outcomes, weights).argmin()
-            squares = outcomes[best]
-            chosen.append(trials[best])
-        return self.rows[chosen]
 
 
 def _unit_rows(rows: Doubles) -> Doubles:

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from fastfeat import nearest_centroid, triangle
+from fastfeat.kernels.distances import Frame, Points, as_floats, closer_pairs
+from fastfeat.kernels.scaling import finite_peak
 
 pytestmark = pytest.mark.usefixtures("every_set")
 
@@ -51,6 +53,27 @@ def test_screening_never_loses_the_nearest(kind, size):
     true = cdist(points, centers)
     chosen = true[np.arange(200), nearest_centroid(points, centers)[0]]
     np.testing.assert_allclose(chosen, true.min(axis=1), rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("size", [16, 99, 784])
+def test_the_likely_nearest_is_the_nearest_on_many_kinds_of_data(kind, size):
+    rows = as_floats(KINDS[kind](np.random.default_rng(0), (900, size)))
+    points, centers = rows[:200], rows[150:]
+    frame = Frame(rows, finite_peak(rows, "X"), rows.dtype)
+    distances = Points(points, frame, len(centers), 1).nearest(centers, likely=True)[1]
+    np.testing.assert_allclose(distances, cdist(points, centers).min(axis=1), rtol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(7, 3), (150, 40), (900, 300)])
+def test_closer_pairs_are_those_within_each_limit(shape):
+    rows = np.random.default_rng(0).standard_normal((500 + shape[0], shape[1]))
+    points, centers = rows[:500], rows[500:]
+    true = cdist(points, centers)
+    limits = np.sort(true, axis=1)[:, 2:4].mean(axis=1)
+    pairs, shares = closer_pairs(points, centers, limits, Frame(rows, 10, rows.dtype), 2)
+    np.testing.assert_array_equal(pairs, np.argwhere(true < limits[:, None]))
+    np.testing.assert_allclose(shares, (true / limits[:, None])[*pairs.T] ** 2, atol=1e-5)
 
 
 @pytest.mark.parametrize("shape", [(5, 3), (200, 64)])

@@ -8,10 +8,19 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastfeat import KMeans
+from fastfeat.kernels.distances import Points
 
 
 def noise(*shape):
     return np.random.default_rng(0).standard_normal(shape)
+
+
+def shaped(kind, size, n_clusters):
+    rng = np.random.default_rng(0)
+    if kind == "uneven blobs":
+        counts = 800 // np.arange(1, n_clusters + 1)
+        return make_blobs(counts, size, cluster_std=0.3, random_state=0)[0]
+    return rng.standard_t(3 if kind == "heavy tails" else 1000, (3000, size))
 
 
 @parametrize_with_checks(
@@ -83,6 +92,24 @@ def test_weights_can_be_given_by_position():
 def test_one_k_means_plus_plus_start_finds_many_small_blobs():
     points, labels = make_blobs(1000, 20, centers=50, cluster_std=0.1, random_state=0)
     assert adjusted_rand_score(labels, KMeans(50, random_state=0).fit_predict(points)) == 1
+
+
+@pytest.mark.parametrize(("size", "n_clusters"), [(2, 40), (32, 100)])
+@pytest.mark.parametrize("kind", ["noise", "heavy tails", "uneven blobs"])
+def test_the_default_start_is_as_good_as_scikit_learns(size, n_clusters, kind):
+    points = shaped(kind, size, n_clusters)
+    ours, theirs = (
+        np.mean([model(n_clusters, random_state=seed).fit(points).inertia_ for seed in range(4)])
+        for model in (KMeans, cluster.KMeans)
+    )
+    assert ours < 1.02 * theirs
+
+
+def test_the_default_start_reads_the_data_far_less_than_once_for_each_centre(monkeypatch):
+    reads, nearest = [], Points.nearest
+    monkeypatch.setattr(Points, "nearest", lambda *a, **k: reads.append(1) or nearest(*a, **k))
+    assert len(set(KMeans(500, max_iter=1, random_state=0).fit_predict(noise(4000, 20)))) == 500
+    assert 5 < len(reads) < 25
 
 
 def test_a_function_can_give_the_start():
