@@ -1,13 +1,15 @@
-"""KMeans and the distance functions against scikit-learn, faiss and NumPy."""
+"""KMeans, MiniBatchKMeans and the distance functions against scikit-learn, faiss and NumPy."""
 
 from functools import cache, partial
 
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
+from threadpoolctl import threadpool_limits
 
 import fastfeat
 from fastfeat.parallel.threads import thread_count
+from fastfeat.patches.kmeans import MiniBatchKMeans
 
 # Points, features, centres and passes. No contender converges earlier.
 SIZES = {
@@ -15,12 +17,17 @@ SIZES = {
     "100000x64x256": (100_000, 64, 256, 10),
     "10000x8x10": (10_000, 8, 10, 20),
 }
+LARGE = {
+    "100000x768x1000": (100_000, 768, 1000, 20),
+    "300000x128x4096": (300_000, 128, 4096, 20),
+}
+ROUNDS = 2  # of the large fits, for every contender
 
 
 @cache
 def prepared(size):
     """Return overlapping clusters, and a random start."""
-    n_points, n_features, n_clusters, _ = SIZES[size]
+    n_points, n_features, n_clusters, _ = (SIZES | LARGE)[size]
     rng = np.random.default_rng(0)
     means = 0.5 * rng.standard_normal((2 * n_clusters, n_features), np.float32)
     points = means[rng.integers(len(means), size=n_points)]
@@ -71,6 +78,49 @@ def our_inertia(size):
 def test_kmeans(race, size, name):
     inertia = race(f"k-means {size}", name, partial(FITS[name], *prepared(size), SIZES[size][3]))
     assert inertia == pytest.approx(our_inertia(size), rel=1e-3)
+
+
+def default_fastfeat(points, n_clusters):
+    return fastfeat.KMeans(n_clusters, max_iter=20, tol=0, random_state=0).fit(points).inertia_
+
+
+def default_faiss(points, n_clusters):
+    model = _faiss().Kmeans(points.shape[1], n_clusters, niter=20, min_points_per_centroid=1)
+    model.train(points)
+    return model.assign(points)[0].sum(dtype=np.float64)
+
+
+def batches_fastfeat(points, n_clusters):
+    return MiniBatchKMeans(n_clusters, random_state=0).fit(points).inertia_
+
+
+def batches_sklearn(points, n_clusters):
+    from sklearn import cluster
+
+    with threadpool_limits(thread_count()):
+        return cluster.MiniBatchKMeans(n_clusters, random_state=0).fit(points).inertia_
+
+
+# Whole fits, each with its own default start.
+DEFAULT_FITS = {
+    "k-means with its start": {"fastfeat": default_fastfeat, "faiss": default_faiss},
+    "mini-batch k-means": {"fastfeat": batches_fastfeat, "scikit-learn": batches_sklearn},
+}
+
+
+@pytest.mark.parametrize(
+    ("size", "workload", "name"),
+    [(size, key, name) for size in LARGE for key, fits in DEFAULT_FITS.items() for name in fits],
+)
+def test_default_fit(benchmark, size, workload, name):
+    # `race` gives a quicker contender more rounds.
+    benchmark.group, benchmark.extra_info["contender"] = f"{workload} {size}", name
+    points, start = prepared(size)
+    fits = DEFAULT_FITS[workload]
+    fits[name](points[:2000], 100)  # load the libraries and start their threads
+    inertia = benchmark.pedantic(fits[name], (points, len(start)), rounds=ROUNDS)
+    if name != "fastfeat":
+        assert fits["fastfeat"](points, len(start)) <= inertia
 
 
 def nearest_sklearn(points, centers):

@@ -75,8 +75,8 @@ class Frame:
         origin = np.zeros(rows.shape[1]) + self.origin.astype(np.float64)
         self._fields = origin, self.gain, LARGEST, rounding, reach
 
-    def enter(self, rows: NDArray[Any]) -> Floats:
-        return to_float32(rows, self.origin, self.gain, self._clip)
+    def enter(self, rows: NDArray[Any], out: Floats | None = None) -> Floats:
+        return to_float32(rows, self.origin, self.gain, self._clip, out)
 
     def leave(self, rows: NDArray[Any]) -> Doubles:
         return rows.astype(np.float64) / self.gain + self.origin
@@ -143,10 +143,11 @@ class Points:
         self._data, self._frame = data, frame
         self._parts = chunks(data, n_centers)
         self._packed: dict[int, Any] = {}
-        rows = frame.enter(data)  # in one piece, which takes far fewer page faults
+        rows = np.empty(data.shape, np.float32)  # in one piece, which takes far fewer page faults
 
         def pack(part: slice) -> None:
-            self._packed[part.start] = self._module.Packed(rows[part], form)
+            entered = frame.enter(data[part], out=rows[part])
+            self._packed[part.start] = self._module.Packed(entered, form)
 
         run_in_threads(pack, self._parts, n_threads)
 

@@ -36,16 +36,20 @@ def low_magnitude(magnitudes: NDArray[Any]) -> float:
 
 
 def to_float32(
-    values: NDArray[Any], origin: ArrayLike, gain: float | Doubles, clip: bool = False
+    values: NDArray[Any],
+    origin: ArrayLike,
+    gain: float | Doubles,
+    clip: bool = False,
+    out: Floats | None = None,
 ) -> Floats:
     """Return `(values - origin) * gain` in C order, rounding only at the end.
 
     With `clip`, results stop at `LARGEST`.
     """
-    out = np.empty(values.shape, np.float32)
+    out = np.empty(values.shape, np.float32) if out is None else out
     if clip:
         with np.errstate(over="ignore"):
-            return to_float32(values, origin, gain).clip(-LARGEST, LARGEST, out=out)
+            return to_float32(values, origin, gain, out=out).clip(-LARGEST, LARGEST, out=out)
     if gain == 1 if isinstance(gain, float) else (gain == 1).all():
         return np.subtract(values, origin, out=out)
     scaled = np.multiply(values, gain, dtype=np.result_type(values, np.float64))

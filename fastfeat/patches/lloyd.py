@@ -48,7 +48,25 @@ class Lloyd:
         peak = finite_peak(self.rows, "X")
         self.frame = Frame(self.rows, peak, self.rows.dtype)
         self._has_far_values = peak > 2**24 * self.frame.low
-        self.variance = float(self.ordinary(256).var(axis=0).mean())
+
+    def on(self, rows: NDArray[Any], weights: Doubles) -> Lloyd:
+        """Return the same problem for other rows."""
+        return Lloyd(
+            rows,
+            self.n_clusters,
+            max_iter=self.max_iter,
+            n_threads=self.n_threads,
+            tol=self.tol,
+            weights=weights,
+        )
+
+    def has_settled(self, shift: float) -> bool:
+        """Tell whether a move of the centres, in summed squares in the frame, is the last."""
+        return shift <= self.tol * self._variance
+
+    @cached_property
+    def _variance(self) -> float:
+        return float(self.ordinary(256).var(axis=0).mean())
 
     @cached_property
     def points(self) -> Points:
@@ -74,7 +92,7 @@ class Lloyd:
                 self._reseed(totals, labels, distances)
             shift = totals.move(centers, self.frame.gain)
             centers = _unit_rows(centers) if spherical else centers
-            if shift <= self.tol * self.variance:
+            if self.has_settled(shift):
                 break
         return Clustering(centers, n_iter)
 
@@ -83,7 +101,7 @@ class Lloyd:
         empty = np.flatnonzero(totals.counts == 0)
         distances = np.where(self.weights > 0, distances, 0)
         farthest = np.argpartition(distances, -len(empty))[-len(empty) :]
-        least = 1e-6 * math.sqrt(self.variance) / self.frame.gain
+        least = 1e-6 * math.sqrt(self._variance) / self.frame.gain
         farthest = farthest[distances[farthest] > least]
         labels[farthest] = empty[: len(farthest)]
         totals.assign(labels)
@@ -95,14 +113,7 @@ class Lloyd:
 
     def bootstrap_start(self, rng: np.random.Generator, leading: NDArray[Any]) -> Doubles:
         """Cluster the rows' `leading` principal components, and return centres in that space."""
-        problem = Lloyd(
-            leading,
-            self.n_clusters,
-            max_iter=self.max_iter,
-            n_threads=self.n_threads,
-            tol=self.tol,
-            weights=self.weights,
-        )
+        problem = self.on(leading, self.weights)
         return problem.run(problem.random_start(rng)).centers
 
 

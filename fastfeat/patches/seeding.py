@@ -14,10 +14,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
-from fastfeat.kernels.distances import closer_pairs
-from fastfeat.kernels.scaling import Doubles
+from fastfeat.kernels.distances import Labels, closer_pairs
+from fastfeat.kernels.scaling import Doubles, Floats
 from fastfeat.patches.lloyd import Lloyd
 
 _JUDGES_PER_CENTER = 16
@@ -65,38 +64,41 @@ def _next_centers(
     least = potentials.sum() / max(_FEWEST_JUDGES, _JUDGES_PER_CENTER * (n_chosen + count))
     judges = np.flatnonzero(potentials >= least * (1 - rng.random(len(potentials))))
     values = np.maximum(potentials[judges], least)
-    candidates = judges[np.unique(draw(values, n_trials * count, rng))]
+    candidates = judges[np.unique(draw(values, max(n_trials * count, 32), rng))]
     rows = problem.rows
     pairs, shares = closer_pairs(
         rows[judges], rows[candidates], distances[judges], problem.frame, problem.n_threads
     )
-    judge, candidate = pairs.T
-    offers = csr_array((values[judge] * shares, (candidate, judge)), (len(candidates), len(judges)))
-    gains = np.bincount(candidate, values[judge] * (1 - shares), len(candidates))
-    return candidates[_greediest(offers, gains, values, count)]
+    return candidates[_greediest(pairs, shares, values, len(candidates), count)]
 
 
-def _greediest(offers: Any, gains: NDArray[Any], values: Doubles, count: int) -> list[int]:
-    """Choose the candidate that lowers `values` the most, again and again.
+def _greediest(
+    pairs: Labels, shares: Floats, values: Doubles, n_candidates: int, count: int
+) -> list[int]:
+    """Choose the candidate that lowers the judges' `values` the most, again and again.
 
-    Row i of `offers` holds the values that candidate i would leave. Gains only fall, so one needs
-    working out again only when it comes to the top.
+    For each (judge, candidate) pair, a share says how much of the value would be left. Gains only
+    fall, so one needs working out again only when it comes to the top.
     """
+    order = np.argsort(pairs[:, 1].astype(np.uint16), kind="stable")  # a radix sort
+    judge, candidate = pairs.T.take(order, axis=1).astype(np.intp)
+    offers = values[judge] * shares[order]
+    edges = np.searchsorted(candidate, np.arange(n_candidates + 1)).tolist()
+    gains = np.bincount(candidate, values[judge] - offers, n_candidates)
     queue = [(-gain, index) for index, gain in enumerate(gains.tolist())]
     heapq.heapify(queue)
-    edges, columns = offers.indptr.tolist(), offers.indices.astype(np.intp)
     chosen: list[int] = []
     budget = 0.75 * values.sum()  # beyond it, the candidates no longer lie where the potential does
     while queue and len(chosen) < count and budget > 0:
         index = heapq.heappop(queue)[1]
         row = slice(edges[index], edges[index + 1])
-        before = values[columns[row]]
-        after = np.minimum(before, offers.data[row])
+        before = values[judge[row]]
+        after = np.minimum(before, offers[row])
         gain = float((before - after).sum())
         if queue and gain < -queue[0][0]:
             heapq.heappush(queue, (-gain, index))
         elif gain > 0 or not chosen:
-            values[columns[row]] = after
+            values[judge[row]] = after
             chosen.append(index)
             budget -= gain
     return chosen

@@ -9,6 +9,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastfeat import KMeans
 from fastfeat.kernels.distances import Points
+from fastfeat.patches.kmeans import MiniBatchKMeans
+
+pytestmark = pytest.mark.usefixtures("one_peer_thread")
 
 
 def noise(*shape):
@@ -24,7 +27,7 @@ def shaped(kind, size, n_clusters):
 
 
 @parametrize_with_checks(
-    [KMeans(2, n_init=2)],
+    [KMeans(2, n_init=2), MiniBatchKMeans(2, n_init=2, batch_size=10)],
     expected_failed_checks=lambda _: {
         "check_sample_weight_equivalence_on_dense_data": "as in scikit-learn, starts are random"
     },
@@ -96,11 +99,14 @@ def test_one_k_means_plus_plus_start_finds_many_small_blobs():
 
 @pytest.mark.parametrize(("size", "n_clusters"), [(2, 40), (32, 100)])
 @pytest.mark.parametrize("kind", ["noise", "heavy tails", "uneven blobs"])
-def test_the_default_start_is_as_good_as_scikit_learns(size, n_clusters, kind):
+@pytest.mark.parametrize(
+    "pair", [(KMeans, cluster.KMeans), (MiniBatchKMeans, cluster.MiniBatchKMeans)]
+)
+def test_default_settings_cluster_as_well_as_scikit_learns(size, n_clusters, kind, pair):
     points = shaped(kind, size, n_clusters)
     ours, theirs = (
         np.mean([model(n_clusters, random_state=seed).fit(points).inertia_ for seed in range(4)])
-        for model in (KMeans, cluster.KMeans)
+        for model in pair
     )
     assert ours < 1.02 * theirs
 
