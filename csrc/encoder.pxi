@@ -5,9 +5,13 @@ cdef enum Activation:
     THRESHOLD
     HARD
 
+cdef enum:
+    TABLE_FLOATS = 5000   # as many as stay in the first-level cache beside the atoms
+
 cdef struct Work:
     Stage stage
-    Search search
+    Search search         # for the nearest atom, or else
+    Table table           # for all responses
     Pool pool
     float* patches        # a block each: normalised,
     float* whitened       # projected,
@@ -17,6 +21,38 @@ cdef struct Work:
 
 cdef Layout as_layout(tuple fields) except *:
     return Layout(fields[0], fields[1], fields[2], fields[3], fields[4], fields[5])
+
+
+cdef aligned_zeros(tuple shape):
+    # Vectors that straddle cache lines take twice as long to store.
+    buffer = bytearray(8 * prod(shape) + 64)
+    return np.ndarray(shape, np.float64, buffer, (0 - <size_t><char*>buffer) & 63)
+
+
+cdef Table graded_table(Scratch scratch, const Matrix* atoms) except *:
+    # With few atoms a group can hold whole runs, which are then pooled in one step.
+    cdef Table table = new_table(scratch, atoms)
+    cdef intp group = BLOCK
+    while group > table.group and group * table.pitch > TABLE_FLOATS:
+        group //= 2
+    if group > table.group:
+        table.group, table.values = group, scratch.unset(group * table.pitch)
+    table.summaries = scratch.floats(BLOCK * LANES)
+    return table
+
+
+cdef inline void mean_distances(
+    const Table* table, intp atoms, intp count, float* out
+) noexcept nogil:
+    cdef intp last = round_up(atoms, PANEL) - 1, part, i
+    cdef float share = <float>1 / atoms, padding = last + 1 - atoms
+    cdef vec square[LANES]
+    for part in range((count + LANES - 1) // LANES):
+        for i in range(LANES):
+            square[i] = v_load(table.summaries + (part * LANES + i) * LANES)
+        v_store(out + part * LANES, v_mul(totals_of(square), v_set(share)))
+    for i in range(count if padding else 0):
+        out[i] -= padding * share * table.values[i * table.pitch + last]
 
 
 cdef class Encoder:
@@ -46,19 +82,23 @@ cdef class Encoder:
 
     def accumulate(
         self, const float[:, :, :, :] samples, const float[::1] floors, tuple layout,
-        intp first_column, intp first_span, double[:, :, :, ::1] totals,
+        intp first_column, intp first_span, intp spans,
     ):
-        """Add every position of the samples, which start at `first_column`, to zeroed `totals`."""
+        """Return the totals of samples that start at `first_column`: (sample, span, plane, cell)."""
         cdef Scratch scratch = Scratch()
         cdef Work work
         cdef Pool* pool = &work.pool
         cdef intp columns = (samples.shape[2] - self.patch_columns) // self.column_step + 1
         cdef intp components = self.projection.matrix.count, positions, sample, block
-        pool.layout = as_layout(layout)
-        pool.atoms, pool.first_span = self.atoms.matrix.count, first_span
-        pool.squares, pool.peaks = self.squares, self.peaks
-        pool.run_sums = scratch.floats(pool.atoms + PANEL)
-        pool.run_peaks = scratch.floats(pool.atoms + PANEL)
+        work.pool = new_pool(
+            scratch, as_layout(layout), self.atoms.matrix.count, self.squares, self.peaks,
+            first_span,
+        )
+        result = aligned_zeros((
+            samples.shape[0], spans, 1 + self.squares + self.peaks,
+            pool.layout.grid_rows * pool.atoms,
+        ))
+        cdef double[:, :, :, ::1] totals = result
         positions = pool.layout.rows * columns
         work.stage = new_stage(
             scratch,
@@ -67,45 +107,53 @@ cdef class Encoder:
             samples.shape[3],
             samples.strides[3],
         )
-        work.search = new_search(scratch, self.atoms)
+        if self.activation == HARD:
+            work.search = new_search(scratch, self.atoms)
+            work.rows = scratch.floats(BLOCK * components)
+        else:
+            work.table = graded_table(scratch, &self.atoms.matrix)
         work.patches = new_matrix(scratch, BLOCK, self.projection.matrix.words).data
         work.whitened = work.points = new_matrix(scratch, BLOCK, components + ROWS).data
         if self.atoms.product == BYTES:
             work.points = new_matrix(scratch, BLOCK, self.atoms.matrix.words).data
-        if self.activation == HARD:
-            work.rows = scratch.floats(BLOCK * components)
         with nogil:
             for sample in range(samples.shape[0]):
                 fill_stage(&work.stage, <const char*>&samples[sample, 0, 0, 0])
-                pool.totals, pool.column, pool.cell = &totals[sample, 0, 0, 0], first_column, 0
-                pool.left = cell_size(0, pool.layout.grid_rows, pool.layout.rows)
+                pool.totals = &totals[sample, 0, 0, 0]
+                begin_column(pool, first_column)
                 for block in range(round_up(positions, BLOCK) // BLOCK):
                     self.encode_block(
-                        &work, block * BLOCK, min(<intp>BLOCK, positions - block * BLOCK),
-                        floors[sample],
+                        &work, min(<intp>BLOCK, positions - block * BLOCK), floors[sample]
                     )
+        return result
 
-    cdef void encode_block(self, Work* work, intp first, intp count, float floor) noexcept nogil:
-        cdef intp vectors = (count + LANES - 1) // LANES, i
-        for i in range(vectors):
+    cdef void encode_block(self, Work* work, intp count, float floor) noexcept nogil:
+        # Each step runs over the whole block, so that its roots and quotients overlap.
+        cdef intp vectors = (count + LANES - 1) // LANES, panels = (vectors + 1) // 2, i
+        cdef intp words = self.atoms.matrix.words
+        cdef vec gains[BLOCK]
+        for i in range(panels):
             load_patches(
-                self.projection.product, &work.stage, first + i * LANES,
-                min(<intp>LANES, count - i * LANES), floor, work.patches + i * LANES,
+                self.projection.product, &work.stage, min(<intp>PANEL, count - i * PANEL), floor,
+                work.patches + i * PANEL,
             )
-        for i in range((count + PANEL - 1) // PANEL):
+        for i in range(panels):
             project(
                 self.projection.product, &self.projection.matrix, &self.shifts[0],
                 work.patches + i * PANEL, work.whitened + i * PANEL,
             )
         for i in range(vectors):
             if self.atoms.product == BYTES:
-                quantize(
-                    POINTS, work.whitened + i * LANES, self.atoms.matrix.words, self.atoms.narrow,
+                gains[i] = byte_gain(
+                    POINTS, work.whitened + i * LANES, words, self.atoms.narrow,
                     work.points + i * LANES,
                 )
             else:
-                measure(
-                    work.whitened + i * LANES, (work.search.size + 3) // 4, work.points + i * LANES
+                measure(work.whitened + i * LANES, (words + 3) // 4, work.points + i * LANES)
+        for i in range(vectors):
+            if self.atoms.product == BYTES:
+                quantize(
+                    POINTS, work.whitened + i * LANES, words, gains[i], work.points + i * LANES
                 )
             pair_up(self.atoms.product, POINTS, self.atoms.matrix.paired, work.points + i * LANES)
         if self.activation == HARD:
@@ -116,10 +164,8 @@ cdef class Encoder:
     cdef void pool_graded(self, Work* work, intp count) noexcept nogil:
         # Both activations are max(0, level - value): the mean distance less a distance, or
         # -threshold less -x.c, for which the atoms come halved.
-        cdef const Table* table = &work.search.table
+        cdef const Table* table = &work.table
         cdef float levels[BLOCK]
-        cdef intp last = round_up(work.pool.atoms, PANEL) - 1
-        cdef float share = <float>1 / work.pool.atoms, padding = last + 1 - work.pool.atoms
         cdef intp first = 0, size, i
         while first < count:
             size = min(table.group, count - first)
@@ -127,11 +173,10 @@ cdef class Encoder:
                 self.atoms.product, ROOTS if self.activation == TRIANGLE else DOTS,
                 work.points + first, size, &self.atoms.matrix, table,
             )
-            for i in range(size):
-                if self.activation == TRIANGLE:
-                    levels[i] = v_total(v_load(table.summaries + i * LANES))
-                    levels[i] = (levels[i] - padding * table.values[i * table.pitch + last]) * share
-                else:
+            if self.activation == TRIANGLE:
+                mean_distances(table, work.pool.atoms, size, levels)
+            else:
+                for i in range(size):
                     levels[i] = -self.threshold
             pool_shortfalls(&work.pool, table, levels, size)
             first += size

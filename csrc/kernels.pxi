@@ -6,6 +6,8 @@ from libc.math cimport M_PI, cos, sin, sqrt
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
+from math import prod
+
 import numpy as np
 
 include "vector.pxi"

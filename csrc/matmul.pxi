@@ -15,8 +15,6 @@ cdef struct Strided:
     const intp* index
     intp stride
 
-cdef float[16] LANE_NUMBERS = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]
-
 
 cdef inline float* row_start(Strided matrix, intp i) noexcept nogil:
     return matrix.data + matrix.index[i] * matrix.stride

@@ -34,30 +34,45 @@ cdef inline vec measure(const float* values, intp fours, float* out) noexcept no
     return largest
 
 
-cdef inline void quantize(
+cdef inline float byte_length(Role role, intp words) noexcept nogil:
+    # Rounding moves a vector by at most the root of `words`. By Cauchy-Schwarz, a product and its
+    # error bound then fit 16 bits, as does any part of it: 146 * 224 < 2^15. Points have 7 bits, so
+    # that two byte products fit too. AVX2 needs both, and the other sets use the same integers.
+    # Atoms get the finer steps because their errors do not average out in a cell.
+    return (146 if role == POINTS else 224) - 2 * sqrt(words)
+
+
+cdef inline vec byte_gain(
     Role role, const float* values, intp words, bint narrow, float* out
 ) noexcept nogil:
-    # Rounding moves a vector by at most `drift`. Lengths are chosen so that, by Cauchy-Schwarz,
-    # a product and its error bound fit 16 bits: 146 * 224 < 2^15. Points have 7 bits, so that two
-    # byte products fit too. AVX2 needs both, and the other sets use the same integers. Atoms get
-    # the finer steps because their errors, unlike those of points, do not average out in a cell.
+    # Measure a vector of items, and return the steps to a unit that `quantize` may use.
+    # Narrow entries of a point and an atom add up to a signed byte, so that they can be paired.
+    cdef float peak = (50 if narrow else 63) if role == POINTS else (77 if narrow else 127)
+    cdef float length = byte_length(role, words)
+    cdef vec largest = v_max(measure(values, words, out), v_set(TINY))
+    return v_div(v_set(1), v_sqrt(v_max(
+        v_mul(v_load(out + NORM), v_set(1 / (length * length))),
+        v_mul(largest, v_set(1 / (peak * peak))),
+    )))
+
+
+cdef inline vec as_integer(vec value) noexcept nogil:
+    return i_add(v_add(value, v_set(ROUNDER)), i_set(-ROUNDER_BITS))
+
+
+cdef inline void quantize(
+    Role role, const float* values, intp words, vec gain, float* out
+) noexcept nogil:
     cdef bint unsigned_bytes = role == POINTS and POINT_BIAS != 0
     # A bias keeps every step positive, so that no byte borrows from the next.
     cdef vec rounder = v_set(ROUNDER + (POINT_BIAS if unsigned_bytes else 128))
-    cdef float drift = sqrt(words)
-    cdef float point_length = 146 - 2 * drift, atom_length = 224 - 2 * drift
-    # Narrow entries of a point and an atom add up to a signed byte, so that they can be paired.
-    cdef float peak = (50 if narrow else 63) if role == POINTS else (77 if narrow else 127)
-    cdef vec largest = v_max(measure(values, words, out), v_set(TINY))
-    cdef vec length = v_sqrt(v_load(out + NORM))
-    cdef vec gain = v_min(
-        v_div(v_set(point_length if role == POINTS else atom_length), v_max(length, v_set(TINY))),
-        v_div(v_set(peak), v_sqrt(largest)),
-    )
-    cdef vec total = v_set(0), error = v_set(0), value, step, scale, start
+    cdef vec length = v_sqrt(v_load(out + NORM)), error = v_set(0), value, step, scale
+    cdef vec starts[2]
     cdef vec rounded[4]
     cdef vec squares[4]
+    cdef float drift
     cdef intp word, i
+    starts[0], starts[1] = v_set(0), v_set(0)
     for i in range(4):
         squares[i] = v_set(0)
     for word in range(words):
@@ -67,7 +82,7 @@ cdef inline void quantize(
             step = v_sub(rounded[i], rounder)
             squares[i] = v_fma(step, step, squares[i])
             if role != POINTS:
-                total = v_add(total, step)
+                starts[i >> 1] = v_fma(step, v_set(-POINT_BIAS), starts[i >> 1])
                 value = v_sub(v_mul(value, gain), step)
                 error = v_fma(value, value, error)
         value = i_add(
@@ -83,16 +98,16 @@ cdef inline void quantize(
     if role == POINTS:
         v_store(out + SCALE, scale)
         return
-    start = v_mul(total, v_set(-POINT_BIAS))
     if role == ATOMS:
         v_store(out + SCALE, v_mul(scale, v_set(-1.9999)))
         v_store(out + NORM, v_add(v_load(out + NORM), v_set(TINY)))
     else:
         # With rounding errors e and f, x.c - (x - e).(c - f) = (x - e).f + e.c
         v_store(out + SCALE, v_div(v_set(-2), gain))
-        start = v_fma(v_sqrt(error), v_set(point_length + drift), start)
-        start = v_fma(v_mul(length, gain), v_set(1.01 * drift), v_add(start, v_set(1)))
-    v_store(out + START, i_add(v_add(start, v_set(ROUNDER)), i_set(-ROUNDER_BITS)))
+        drift = sqrt(words)
+        value = v_fma(v_sqrt(error), v_set(byte_length(POINTS, words) + drift), starts[0])
+        starts[0] = v_fma(v_mul(length, gain), v_set(1.01 * drift), v_add(value, v_set(1)))
+    v_store(out + START, dot_bytes_start(as_integer(starts[0]), as_integer(starts[1])))
 
 
 cdef inline void pair_up(Product product, Role role, intp paired, float* out) noexcept nogil:
@@ -174,6 +189,7 @@ cdef class Packed:
         cdef float* out
         cdef float* source
         cdef float* target
+        cdef vec gain
         with nogil:
             for block in range(round_up(count, BLOCK) // BLOCK):
                 out = item(&self.matrix, block * BLOCK)
@@ -192,9 +208,11 @@ cdef class Packed:
                     elif self.product == SHORTS:
                         shorten(source, words, target)
                     elif use == POINTS:
-                        quantize(POINTS, source, words, False, target)
+                        gain = byte_gain(POINTS, source, words, False, target)
+                        quantize(POINTS, source, words, gain, target)
                     else:
-                        quantize(use, source, words, self.narrow, target)
+                        gain = byte_gain(use, source, words, self.narrow, target)
+                        quantize(use, source, words, gain, target)
                     pair_up(self.product, use, self.matrix.paired, target)
                 # Padding is never the nearest candidate, and at a distance of zero from floats.
                 if use == CANDIDATES or self.product == FLOATS:

@@ -10,6 +10,9 @@ cdef enum Statistic:
     MAX
     STD
 
+cdef enum:
+    MOST_ROWS = 16        # summed in one step; more would lose digits to cancellation
+
 cdef struct Layout:
     intp rows             # of positions
     intp window
@@ -25,9 +28,12 @@ cdef struct Pool:
     bint peaks
     float* run_sums
     float* run_peaks
+    bint is_begun         # whether those hold part of the run
     double* totals        # span, plane, row of the grid, atom
     intp first_span
     intp column
+    double** covering     # the totals of the spans that cover the column, and then NULL
+    intp* heights         # of the cells
     intp cell             # the row of the grid
     intp left             # positions until the run ends
 
@@ -37,50 +43,87 @@ cdef inline intp cell_size(intp cell, intp cells, intp positions) noexcept nogil
     return ((cell + 1) * positions + cells - 1) // cells - (cell * positions + cells - 1) // cells
 
 
+cdef Pool new_pool(
+    Scratch scratch, Layout layout, intp atoms, bint squares, bint peaks, intp first_span
+) except *:
+    cdef Pool pool
+    cdef intp cell
+    pool.layout, pool.atoms, pool.first_span = layout, atoms, first_span
+    pool.squares, pool.peaks, pool.is_begun = squares, peaks, False
+    pool.run_sums = scratch.floats(2 * round_up(atoms, PANEL))
+    pool.run_peaks = pool.run_sums + round_up(atoms, PANEL)
+    pool.covering = <double**>scratch.indices(min(layout.window // layout.hop, layout.windows) + 2)
+    pool.heights = scratch.indices(layout.grid_rows)
+    for cell in range(layout.grid_rows):
+        pool.heights[cell] = cell_size(cell, layout.grid_rows, layout.rows)
+    return pool
+
+
+cdef void begin_column(Pool* pool, intp column) noexcept nogil:
+    cdef const Layout* layout = &pool.layout
+    cdef intp size = (1 + pool.squares + pool.peaks) * layout.grid_rows * pool.atoms, span
+    cdef intp window = min(column // layout.hop, layout.windows - 1), count = 0
+    while window >= 0 and column - window * layout.hop < layout.window:
+        span = window * layout.grid_columns - pool.first_span
+        span += (column - window * layout.hop) * layout.grid_columns // layout.window
+        pool.covering[count] = pool.totals + span * size
+        window, count = window - 1, count + 1
+    pool.covering[count] = NULL
+    pool.column, pool.cell, pool.left = column, 0, pool.heights[0]
+
+
 cdef inline void add_shortfalls(
-    bint peaks, const Pool* pool, const float* values, intp pitch, const float* levels, intp count
+    bint peaks, intp width, const Pool* pool, intp first, const float* values, intp pitch,
+    const float* levels, intp count,
 ) noexcept nogil:
     # Add max(0, level - value), which is level - min(level, value), for `count` rows to the run.
-    cdef vec sums[2]
-    cdef vec highest[2]
-    cdef vec total = v_set(0), level, capped
-    cdef float* run_sums = pool.run_sums
-    cdef float* run_peaks = pool.run_peaks
-    cdef intp panel, i, h, at
-    for i in range(count):
-        total = v_add(total, v_set(levels[i])) if i else v_set(levels[i])
-    for panel in range((pool.atoms + PANEL - 1) // PANEL):
-        for h in range(2):
-            sums[h], highest[h] = v_set(0), v_set(0)
-        for i in range(count):
-            level = v_set(levels[i])
-            for h in range(2):
-                capped = v_min(level, v_load(values + i * pitch + panel * PANEL + h * LANES))
-                sums[h] = v_add(sums[h], capped) if i else capped
-                highest[h] = v_max(highest[h], v_sub(level, capped))
-        for h in range(2):
-            at = panel * PANEL + h * LANES
-            v_store(run_sums + at, v_add(v_load(run_sums + at), v_sub(total, sums[h])))
-            if peaks:
-                v_store(run_peaks + at, v_max(v_load(run_peaks + at), highest[h]))
+    # This is for `width` vectors from atom `first`: a constant, so the sums stay in registers.
+    cdef vec sums[8]
+    cdef vec highest[8]
+    cdef vec level = v_set(levels[0]), total = level, capped
+    cdef float* run_sums = pool.run_sums + first
+    cdef float* run_peaks = pool.run_peaks + first
+    cdef bint is_begun = pool.is_begun
+    cdef intp i, j
+    values += first
+    for j in range(width):
+        sums[j] = v_min(level, v_load(values + j * LANES))
+        highest[j] = v_sub(level, sums[j])
+    for i in range(1, count):
+        level, values = v_set(levels[i]), values + pitch
+        total = v_add(total, level)
+        for j in range(width):
+            capped = v_min(level, v_load(values + j * LANES))
+            sums[j], highest[j] = v_add(sums[j], capped), v_max(highest[j], v_sub(level, capped))
+    for j in range(width):
+        sums[j] = v_sub(total, sums[j])
+    for j in range(width if is_begun else 0):
+        sums[j] = v_add(sums[j], v_load(run_sums + j * LANES))
+        highest[j] = v_max(highest[j], v_load(run_peaks + j * LANES))
+    for j in range(width):
+        v_store(run_sums + j * LANES, sums[j])
+        if peaks:
+            v_store(run_peaks + j * LANES, highest[j])
 
 
 cdef void pool_shortfalls(
     Pool* pool, const Table* table, const float* levels, intp count
 ) noexcept nogil:
-    cdef intp first = 0, size
-    cdef const float* values
-    while first < count:
-        size = min(pool.left, count - first, <intp>ROWS)
-        values = table.values + first * table.pitch
-        if pool.peaks:
-            add_shortfalls(True, pool, values, table.pitch, levels + first, size)
-        elif size == ROWS:  # the usual case, unrolled
-            add_shortfalls(False, pool, values, table.pitch, levels + first, ROWS)
-        else:
-            add_shortfalls(False, pool, values, table.pitch, levels + first, size)
-        first += size
-        pool.left -= size
+    cdef const float* values = table.values
+    cdef intp atoms = round_up(pool.atoms, PANEL), pitch = table.pitch, size, first
+    while count:
+        size, first = min(pool.left, count, <intp>MOST_ROWS), 0
+        while first + 8 * LANES <= atoms and not pool.peaks:
+            add_shortfalls(False, 8, pool, first, values, pitch, levels, size)
+            first += 8 * LANES
+        while first < atoms:
+            if pool.peaks:
+                add_shortfalls(True, 2, pool, first, values, pitch, levels, size)
+            else:
+                add_shortfalls(False, 2, pool, first, values, pitch, levels, size)
+            first += PANEL
+        values, levels, count = values + size * pitch, levels + size, count - size
+        pool.is_begun, pool.left = True, pool.left - size
         if pool.left == 0:
             end_run(pool)
 
@@ -88,42 +131,41 @@ cdef void pool_shortfalls(
 cdef void pool_labels(Pool* pool, const int32_t* labels, intp count) noexcept nogil:
     cdef intp i
     for i in range(count):
+        if not pool.is_begun:
+            memset(pool.run_sums, 0, pool.atoms * sizeof(float))
+            if pool.peaks:
+                memset(pool.run_peaks, 0, pool.atoms * sizeof(float))
         pool.run_sums[labels[i]] += 1
         pool.run_peaks[labels[i]] = 1
-        pool.left -= 1
+        pool.is_begun, pool.left = True, pool.left - 1
         if pool.left == 0:
             end_run(pool)
 
 
-cdef void end_run(Pool* pool) noexcept nogil:
-    cdef const Layout* layout = &pool.layout
-    cdef intp atoms = pool.atoms, plane = layout.grid_rows * atoms, span, j
-    cdef intp window = min(pool.column // layout.hop, layout.windows - 1)
+cdef inline void end_run(Pool* pool) noexcept nogil:
+    cdef intp atoms = pool.atoms, plane = pool.layout.grid_rows * atoms, j
     cdef const float* sums = pool.run_sums
+    cdef const float* peaks = pool.run_peaks
+    cdef double** span = pool.covering
     cdef double* totals
-    while window >= 0 and pool.column - window * layout.hop < layout.window:
-        span = window * layout.grid_columns - pool.first_span
-        span += (pool.column - window * layout.hop) * layout.grid_columns // layout.window
-        totals = pool.totals + span * (1 + pool.squares + pool.peaks) * plane + pool.cell * atoms
-        for j in range(atoms):
-            totals[j] += sums[j]
+    while span[0]:
+        totals = span[0] + pool.cell * atoms
         if pool.squares:
-            totals += plane
             for j in range(atoms):
-                totals[j] += <double>sums[j] * sums[j]
+                totals[j] += sums[j]
+                totals[plane + j] += <double>sums[j] * sums[j]
+        else:
+            for j in range(atoms):
+                totals[j] += sums[j]
         if pool.peaks:
-            totals += plane
+            totals += (1 + pool.squares) * plane
             for j in range(atoms):
-                totals[j] = max(totals[j], <double>pool.run_peaks[j])
-        window -= 1
-    memset(pool.run_sums, 0, atoms * sizeof(float))
-    if pool.peaks:
-        memset(pool.run_peaks, 0, atoms * sizeof(float))
-    pool.cell += 1
-    if pool.cell == layout.grid_rows:
-        pool.cell = 0
-        pool.column += 1
-    pool.left = cell_size(pool.cell, layout.grid_rows, layout.rows)
+                totals[j] = max(totals[j], <double>peaks[j])
+        span += 1
+    pool.is_begun, pool.cell = False, pool.cell + 1
+    if pool.cell == pool.layout.grid_rows:
+        begin_column(pool, pool.column + 1)
+    pool.left = pool.heights[pool.cell]
 
 
 cdef void write_features(

@@ -85,7 +85,7 @@ cdef inline void tile(
     for r in range(ROWS):
         for h in range(2):
             if product == BYTES:
-                sums[2 * r + h] = dot_bytes_start(v_load(lanes + START + h * LANES))
+                sums[2 * r + h] = v_load(lanes + START + h * LANES)
             else:
                 sums[2 * r + h] = v_set(0)
     if CAN_PAIR and paired:

@@ -67,14 +67,14 @@ enum { POINT_BIAS = 64, HAS_SHORT_DOT = 1 };
 #define v_zip_low(a, b) _mm512_permutex2var_ps(a, ZIP_ORDER(0), b)
 #define v_zip_high(a, b) _mm512_permutex2var_ps(a, ZIP_ORDER(8), b)
 #define CAN_PAIR 1
-#define dot_bytes_start(sum) (sum)
+#define dot_bytes_start i_add
 #define dot_bytes_end(sum) (sum)
 #define dot_bytes_in_c(sum, a, b) AS_VEC(_mm512_dpbusd_epi32(AS_INT(sum), AS_INT(a), AS_INT(b)))
 #define dot_shorts_in_c(sum, a, b) AS_VEC(_mm512_dpwssd_epi32(AS_INT(sum), AS_INT(a), AS_INT(b)))
 #else
-/* Without VNNI a word holds two 16-bit sums. They may wrap, as long as their total fits. */
-#define dot_bytes_start(sum) i_shift_left(sum, 16)
-#define dot_bytes_end(sum) AS_VEC(X86(srai_epi32)(AS_INT(i_add(sum, i_shift_left(sum, 16))), 16))
+/* Without VNNI a word holds two 16-bit sums. They may wrap, as long as each ends in range. */
+#define dot_bytes_start(low, high) i_xor(i_and(low, i_set(0xFFFF)), i_shift_left(high, 16))
+#define dot_bytes_end(sum) INT_OP(madd_epi16, sum, i_set(0x10001))
 #define dot_bytes_in_c(sum, a, b) INT_OP(add_epi16, sum, BYTE_PAIRS(a, b))
 #define dot_shorts_in_c(sum, a, b) i_add(sum, INT_OP(madd_epi16, a, b))
 #define v_rough_sqrt(a) v_mul(a, X86(rsqrt_ps)(a))
@@ -170,7 +170,7 @@ typedef float32x4_t vec;
 #define i_shift_left(a, bits) AS_VEC(vshlq_n_s32(AS_INT(a), bits))
 #define v_from_int(a) vcvtq_f32_s32(AS_INT(a))
 #define dot_shorts(sum, a, b) (sum)
-#define dot_bytes_start(sum) (sum)
+#define dot_bytes_start i_add
 #define dot_bytes_end(sum) (sum)
 #if defined(FASTFEAT_NEON)
 #define dot_bytes(sum, a, b) AS_VEC(vdotq_s32(AS_INT(sum), AS_BYTES(a), AS_BYTES(b)))

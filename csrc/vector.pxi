@@ -39,7 +39,7 @@ cdef extern from "vector.h" nogil:
 
     vec add_bytes(vec, vec)                         # each wraps on its own
     vec dot_shorts(vec sums, vec a, vec b)          # adds two products to each lane
-    vec dot_bytes_start(vec initial)
+    vec dot_bytes_start(vec low, vec high)          # for bytes 0 and 1, and for 2 and 3
     vec dot_bytes(vec sums, vec points, vec atoms)  # adds four products to each lane
     vec dot_bytes_end(vec sums)
 
@@ -50,6 +50,7 @@ ctypedef Py_ssize_t intp
 
 cdef float TINY = 1e-30  # keeps roots and quotients of zero finite
 cdef float FAR = 3e38    # beyond any squared distance
+cdef float[16] LANE_NUMBERS = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]
 
 
 cdef inline intp round_up(intp n, intp step) noexcept nogil:

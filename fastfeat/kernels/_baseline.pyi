@@ -40,8 +40,8 @@ class Encoder:
         layout: _Layout,
         first_column: int,
         first_span: int,
-        totals: _Doubles,
-    ) -> None: ...
+        spans: int,
+    ) -> _Doubles: ...
     def finish(
         self, totals: _Doubles, layout: _Layout, first_span: int, spans: int, out: _Floats
     ) -> None: ...

@@ -125,11 +125,8 @@ class FusedEncoder:
         step, width = self.recipe.stride[1], self.recipe.patch_shape[1]
         columns = slice(strip.start * step, (strip.stop - 1) * step + width)
         values, floors = batch.part(samples, columns)
-        totals = np.zeros((len(values), strip.n_spans, *self._span_shape))
-        self._kernel.accumulate(
-            values, floors, tuple(layout), strip.start, strip.first_span, totals
-        )
-        deliver(totals)
+        where = strip.start, strip.first_span, strip.n_spans
+        deliver(self._kernel.accumulate(values, floors, tuple(layout), *where))
 
     def _finish(self, layout: Layout, out: Floats, strip: Strip, totals: Doubles) -> None:
         self._kernel.finish(totals, tuple(layout), strip.first_span, strip.n_finished, out)
