@@ -70,9 +70,13 @@ class Batch:
         """Return some columns of some samples in float32, and each one's variance floor."""
         values, floor = self.values[samples, :, columns], self._floor
         if self._origins is None:
-            return np.require(values, np.float32, "A"), np.full(len(values), _bounded(floor), "f4")
+            return np.require(values, np.float32, "A"), np.full(
+                len(values), bounded_floor(floor), "f4"
+            )
         gains = self._gains[samples]
-        floors = np.array([_bounded(floor * gain * gain) for gain in gains.tolist()], np.float32)
+        floors = np.array(
+            [bounded_floor(floor * gain * gain) for gain in gains.tolist()], np.float32
+        )
         each = (slice(None), None, None, None)
         return to_float32(values, self._origins[samples][each], gains[each], self._clip), floors
 
@@ -92,5 +96,6 @@ def checked_batches(stacks: list[NDArray[Any]], floor: float, n_threads: int) ->
     return [batches[index] for index in range(len(parts))]
 
 
-def _bounded(floor: float) -> float:
+def bounded_floor(floor: float) -> float:
+    """Return a variance floor that float32 can hold and divide by."""
     return min(max(floor, 1e-36), 1e38)

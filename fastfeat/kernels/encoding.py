@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfeat.kernels.batches import Batch, checked_batches
+from fastfeat.kernels.batches import Batch, bounded_floor, checked_batches
 from fastfeat.kernels.blas import blas_threads
 from fastfeat.kernels.dispatch import has_spare_adders, kernels
 from fastfeat.kernels.distances import BYTE_SIZES, search_form
@@ -51,7 +51,9 @@ class FusedEncoder:
     def __init__(
         self, recipe: Recipe, dictionary: Floats, projection: Floats, mean: Floats, floor: float
     ) -> None:
+        self._arguments = recipe, dictionary, projection, mean, floor
         self.recipe, self._floor = recipe, floor
+        self._floors = np.array([bounded_floor(floor)], np.float32)
         self._n_atoms, n_components = dictionary.shape
         self._position_cost = (self._n_atoms + projection.shape[1] + 64) * (n_components + 32)
         self.n_features = len(recipe.pooling) * recipe.grid[0] * recipe.grid[1] * self._n_atoms
@@ -74,7 +76,26 @@ class FusedEncoder:
         )
         self._summed_planes = 1 + self._kernel.squares
         planes = self._summed_planes + self._kernel.peaks
-        self._span_shape = (planes, recipe.grid[0] * self._n_atoms)
+        self._span_bytes = 8 * planes * recipe.grid[0] * self._n_atoms
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FusedEncoder, self._arguments  # the next machine may run another kernel set
+
+    def encode_plain(self, sample: Floats, window: int | None = None, hop: int = 1) -> Floats:
+        """Return what `encode` does for one (height, width), with no checks and no threads.
+
+        The sample is float32, finite, of ordinary scale, and no smaller than a patch. A short one
+        would spend more time in those checks and in being cut into tasks than in the kernel.
+        """
+        stack = sample[None, :, :, None]
+        layout = self.recipe.layout(len(sample), sample.shape[1], window, hop)
+        strip, *others = self._strips(layout, stack.shape)
+        if others:
+            return self.encode([stack], window, hop, 1)
+        out = np.empty((1, layout.windows, self.n_features), np.float32)
+        totals = self._totals(stack[:, :, self._columns(strip)], self._floors, layout, strip)
+        self._finish(layout, out, strip, totals)
+        return out[0]
 
     def encode(
         self, stacks: list[NDArray[Any]], window: int | None, hop: int, n_threads: int
@@ -95,15 +116,17 @@ class FusedEncoder:
         run_in_threads(call, tasks, n_threads)
         return features
 
-    def _tasks(self, batch: Batch, layout: Layout, out: Floats) -> Iterator[Callable[[], None]]:
-        count, height, _, channels = batch.values.shape
-        column_cost = layout.rows * self._position_cost
+    def _strips(self, layout: Layout, shape: tuple[int, ...]) -> list[Strip]:
+        _, height, _, channels = shape
         column_bytes = 8 * height * channels * self.recipe.stride[1]  # converted, then staged
-        span_bytes = 8 * self._span_shape[0] * self._span_shape[1]
-        strips = cut_strips(layout, column_cost, column_bytes, span_bytes)
+        return cut_strips(layout, layout.rows * self._position_cost, column_bytes, self._span_bytes)
+
+    def _tasks(self, batch: Batch, layout: Layout, out: Floats) -> Iterator[Callable[[], None]]:
+        count, column_cost = len(batch.values), layout.rows * self._position_cost
+        strips = self._strips(layout, batch.values.shape)
         together = 1
         if len(strips) == 1:
-            columns, sample_bytes = strips[0].stop, strips[0].n_spans * span_bytes
+            columns, sample_bytes = strips[0].stop, strips[0].n_spans * self._span_bytes
             sample_bytes += 4 * batch.values[0].size
             cost = min(max(count * columns * column_cost // 16, SHORT_TASK), 4 * SHORT_TASK)
             together = max(1, min(cost // (columns * column_cost), TASK_BYTES // sample_bytes))
@@ -122,11 +145,16 @@ class FusedEncoder:
         strip: Strip,
         deliver: Callable[[Doubles], None],
     ) -> None:
+        values, floors = batch.part(samples, self._columns(strip))
+        deliver(self._totals(values, floors, layout, strip))
+
+    def _columns(self, strip: Strip) -> slice:
         step, width = self.recipe.stride[1], self.recipe.patch_shape[1]
-        columns = slice(strip.start * step, (strip.stop - 1) * step + width)
-        values, floors = batch.part(samples, columns)
+        return slice(strip.start * step, (strip.stop - 1) * step + width)
+
+    def _totals(self, values: Floats, floors: Floats, layout: Layout, strip: Strip) -> Doubles:
         where = strip.start, strip.first_span, strip.n_spans
-        deliver(self._kernel.accumulate(values, floors, tuple(layout), *where))
+        return self._kernel.accumulate(values, floors, tuple(layout), *where)
 
     def _finish(self, layout: Layout, out: Floats, strip: Strip, totals: Doubles) -> None:
         self._kernel.finish(totals, tuple(layout), strip.first_span, strip.n_finished, out)

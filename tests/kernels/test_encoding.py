@@ -1,5 +1,7 @@
 """Every kernel set against the float64 definition."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -189,6 +191,32 @@ def test_windows_agree_however_the_work_is_cut(monkeypatch, width, window, hop, 
     tasks.cut_strips.cache_clear()
     expected = reference.encode_windows(sample, encoder, window, hop)
     np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+@given(
+    shape=st.tuples(st.integers(14, 70), st.integers(8, 70)),
+    window=st.none() | st.integers(2, 40),
+    hop=st.integers(1, 50),
+    stride=pairs(2),
+)
+def test_a_plain_sample_gets_the_same_bits_without_checks_or_tasks(shape, window, hop, stride):
+    fitted, sample = made_up(130, 16, (4, 5)), noise(*shape)
+    recipe = encoding.Recipe((4, 5), stride, (6, 2), POOLING, "triangle", 0, "int8")
+    fused = encoding.FusedEncoder(recipe, fitted.dictionary_, fitted.projection_, fitted.mean_, 0.1)
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(fused)).encode_plain(sample, window, hop),
+        fused.encode([sample[None, :, :, None]], window, hop, 2),
+    )
+
+
+@pytest.mark.parametrize("n_atoms", [128, 170, 256])
+@pytest.mark.parametrize("rows", [6, 15, 37, 62, 181])
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_short_cells_of_small_patches_agree(n_atoms, rows, precision):
+    settings = {"grid": (6, 1), "pooling": ("mean", "std"), "precision": precision}
+    encoder, sample = made_up(n_atoms, 24, (5, 5), **settings), noise(rows + 4, 40)
+    error = relative_error(encoder.transform([sample])[0], reference.encode(sample, encoder))
+    assert error < {"float32": 1e-5, "int8": 2e-2}[precision]
 
 
 def test_elements_more_than_2_to_the_31_apart_are_found():
