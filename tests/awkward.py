@@ -190,6 +190,17 @@ def id3v1_tag():
     return (b"TAG" + "Été".encode("latin-1")).ljust(127, b"\0") + b"\xff"
 
 
+def ape_tag():
+    """Return an APEv2 tag with a front cover."""
+    cover = cover_png()
+    item = struct.pack("<II", len(cover), 2) + b"Cover Art (Front)\0" + cover
+    header, footer = (
+        b"APETAGEX" + struct.pack("<IIII8x", 2000, len(item) + 32, 1, flags)
+        for flags in (0xA0000000, 0x80000000)
+    )
+    return header + item + footer
+
+
 def apple_double():
     """Return the metadata file that macOS leaves beside a copied audio file."""
     header = struct.pack(">II16sH", 0x00051607, 0x00020000, b"Mac OS X".ljust(16), 2)

@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 import soxr
 
-from fastfeat.audio.decoders.sources import BLOCK_SAMPLES, Block, Samples, Undecodable
+from fastfeat.audio.decoders.sources import (
+    BLOCK_SAMPLES,
+    Block,
+    Samples,
+    Undecodable,
+    between,
+    block_frames,
+)
+
+# Yields the frames from a first up to a stop, or to the end if that is None.
+Reader = Callable[[int, int | None], Iterator[Samples]]
 
 # Peaks, as powers of two. Between the first two, power spectra are far inside float32's range.
 _FAINTEST, _LOUDEST, _LIFTED, _AUDIBLE = -40, 32, -30, -20
 _OPPOSED_BELOW, _RECONCILED_ABOVE = -0.7, -0.3  # correlations; the gap keeps a sign from flapping
 _LAG = 101
+_MEMORY_BLOCKS = 32  # signs start afresh this often, which bounds how far an excerpt looks back
 _FADE_SECONDS = 0.05
 _FILTER_REACH = 256  # samples at the lower rate; more than half of soxr's filter
 
@@ -50,32 +62,77 @@ def as_floats(blocks: Iterable[Block]) -> Iterator[Samples]:
         yield (np.ldexp(block, shift) if shift else block).T.astype(np.float32, order="C")
 
 
-def as_mono(blocks: Iterable[Samples], rate: int) -> Iterator[Samples]:
-    """Average the channels, first inverting any that would cancel the loudest."""
-    signs: Samples | None = None
+def mono_span(
+    read: Reader, first: int, stop: int | None, rate: int, channels: int
+) -> Iterator[Samples]:
+    """Yield a span of the mean of the channels, inverting any that would cancel the loudest.
+
+    Signs are chosen on a grid of blocks that starts with the clip, so a span is mixed as it is in
+    the whole.
+    """
+    if channels == 1:
+        yield from (block[0] for block in read(first, stop))
+        return
+    size = block_frames(channels)
+    fade = min(size, round(_FADE_SECONDS * rate))
+    index = max(0, first - fade) // size
+    end = stop and math.ceil(stop / size) * size
+    blocks = _of_size(read(index * size, end), size)
+    if index % _MEMORY_BLOCKS and (head := next(blocks, None)) is not None:
+        blocks = chain([head], blocks)
+        if _leans_on_the_past(head):
+            index -= index % _MEMORY_BLOCKS
+            blocks = _of_size(read(index * size, end), size)
+    start = index * size
+    yield from between(_mixed(blocks, index, fade), first - start, stop and stop - start)
+
+
+def _of_size(blocks: Iterable[Samples], size: int) -> Iterator[Samples]:
+    held: list[Samples] = []
     for block in blocks:
-        if len(block) == 1:
-            yield block[0]
-            continue
-        before, signs = signs, _channel_signs(block, signs)
+        held.append(block)
+        while sum(part.shape[1] for part in held) >= size:
+            joined = np.hstack(held) if len(held) > 1 else held[0]
+            yield joined[:, :size]
+            held = [joined[:, size:]] if joined.shape[1] > size else []
+    if held:
+        yield np.hstack(held) if len(held) > 1 else held[0]
+
+
+def _mixed(blocks: Iterable[Samples], first_index: int, fade: int) -> Iterator[Samples]:
+    signs: Samples | None = None
+    for index, block in enumerate(blocks, first_index):
+        before, signs = signs, _channel_signs(block, signs if index % _MEMORY_BLOCKS else None)
         mono = _signed_mean(block, signs)
         if before is not None and (before != signs).any():
-            length = min(len(mono), round(_FADE_SECONDS * rate))
-            fade = np.linspace(1, 0, length, dtype=np.float32)
-            mono[:length] += fade * (_signed_mean(block[:, :length], before) - mono[:length])
+            share = np.linspace(1, 0, min(len(mono), fade), dtype=np.float32)
+            mono[:fade] += share * (_signed_mean(block[:, :fade], before) - mono[:fade])
         yield mono
 
 
-def _channel_signs(block: Samples, signs: Samples | None) -> Samples:
-    signs = np.ones(len(block), np.float32) if signs is None else signs
+def _correlations(block: Samples) -> tuple[Samples, int]:
+    """Return each channel's correlation with the loudest, and which that is."""
     # Differences remove an offset exactly; the lag is long enough to keep the bass.
     lag = min(_LAG, block.shape[1] // 2) or 1
     centred = block[:, lag:] - block[:, :-lag]
     norms = np.sqrt(np.vecdot(centred, centred))
-    loudest = norms.argmax()
-    was_opposed = signs != signs[loudest]
-    limits = np.where(was_opposed, _RECONCILED_ABOVE, _OPPOSED_BELOW) * norms * norms[loudest]
-    opposed = np.where(limits < 0, np.vecdot(centred, centred[loudest]) < limits, was_opposed)
+    loudest = int(norms.argmax())
+    scales = norms * norms[loudest]
+    # A constant level keeps its sign, or it would become a step. Zeros have none to keep.
+    idle = np.where(block[:, 0], (_OPPOSED_BELOW + _RECONCILED_ABOVE) / 2, 0).astype(np.float32)
+    products = np.vecdot(centred, centred[loudest])
+    return np.divide(products, scales, out=idle, where=scales > 0), loudest
+
+
+def _leans_on_the_past(block: Samples) -> bool:
+    correlations, _ = _correlations(block)
+    return bool(((correlations >= _OPPOSED_BELOW) & (correlations < _RECONCILED_ABOVE)).any())
+
+
+def _channel_signs(block: Samples, signs: Samples | None) -> Samples:
+    correlations, loudest = _correlations(block)
+    was_opposed = False if signs is None else signs != signs[loudest]
+    opposed = correlations < np.where(was_opposed, _RECONCILED_ABOVE, _OPPOSED_BELOW)
     return np.where(opposed == opposed[0], 1, -1).astype(np.float32)
 
 
@@ -87,12 +144,27 @@ def _signed_mean(block: Samples, signs: Samples) -> Samples:
     return total
 
 
+def resampled_span(
+    read: Reader, first: int, stop: int | None, rate: int, new_rate: int
+) -> Iterator[Samples]:
+    """Yield a span, given in frames at `new_rate`, as it is in the resampled whole."""
+    reach, period = _reach_and_period(rate, new_rate)
+    start = max(0, first * rate // new_rate - reach) // period * period
+    blocks = resampled(read(start, stop and stop * rate // new_rate + reach), rate, new_rate)
+    skipped = start * new_rate // rate
+    return between(blocks, first - skipped, stop and stop - skipped)
+
+
+def _reach_and_period(rate: int, new_rate: int) -> tuple[int, int]:
+    """Return the filter's reach in frames, and the fewest frames that are whole at both rates."""
+    return _FILTER_REACH * math.ceil(rate / new_rate), rate // math.gcd(rate, new_rate)
+
+
 def resampled(blocks: Iterable[Samples], rate: int, new_rate: int) -> Iterator[Samples]:
     """Change the rate. The first and last values are held beyond the ends, so no step rings."""
     stream = soxr.ResampleStream(rate, new_rate, 1)
-    reach = _FILTER_REACH * math.ceil(rate / new_rate)
-    period = rate // math.gcd(rate, new_rate)
-    lead = period * math.ceil(reach / period)  # a whole number of samples at both rates
+    reach, period = _reach_and_period(rate, new_rate)
+    lead = period * math.ceil(reach / period)
     step = max(1, BLOCK_SAMPLES * rate // new_rate)
     position = -lead * new_rate // rate
     taken = 0

@@ -13,7 +13,8 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfeat.audio.conditioning import as_floats, as_mono, resampled
+from fastfeat import checks
+from fastfeat.audio.conditioning import as_floats, mono_span, resampled_span
 from fastfeat.audio.decoders.files import open_file
 from fastfeat.audio.decoders.sources import (
     MAX_CHANNELS,
@@ -22,11 +23,13 @@ from fastfeat.audio.decoders.sources import (
     Samples,
     Source,
     Undecodable,
+    between,
 )
 from fastfeat.errors import AudioError, AudioWarning
 
 MIN_RATE = 100
 MAX_RATE = 768_000
+MIN_SECONDS = 0.05  # a shorter excerpt is widened to this
 MAX_SECONDS = 1e9
 _SLACK_SECONDS = 0.25  # lossy codecs pad the length that they state, and people round theirs
 
@@ -69,58 +72,100 @@ class AudioStream:
             raise Undecodable(f"{source.channels:,} channels are over the limit of {MAX_CHANNELS}")
         self._name = name
         self._source = source
-        self._first = round(start * source.rate)
-        self._stop = None if end is None else max(self._first + 1, round(end * source.rate))
+        self._start, self._end = start, end
         self._reading: Generator[Block] | None = None
+        self._source_end: int | None = None  # known once reading has reached it
         self.problem: str | None = None  # set by reading to the end, if some audio is missing
         self.rate = source.rate
-        ends = [frames for frames in (source.frames, self._stop) if frames is not None]
-        self.seconds = max(0, min(ends) - self._first) / self.rate if ends else None
+        self._widen()
+        first, stop = self._span(self.rate)
+        ends = [frames for frames in (source.frames, stop) if frames is not None]
+        self.seconds = max(0, min(ends) - first) / self.rate if ends else None
 
     def blocks(self, sample_rate: int | None = None) -> Iterator[Samples]:
         """Yield the clip from its start as float32 mono, at `sample_rate` or else its own rate.
 
         Calling this again abandons the blocks that the last call has yet to yield.
         """
-        rate = self.rate if sample_rate is None else sample_rate
-        if not isinstance(rate, int | float | Real) or not MIN_RATE <= rate <= MAX_RATE or rate % 1:
-            raise ValueError(
-                f"sample_rate must be None or a whole number from {MIN_RATE:,} to {MAX_RATE:,}, "
-                f"not {rate!r}"
-            )
-        self._stop_reading()
-        self._reading = self._decoded()
-        mono = as_mono(as_floats(self._reading), self.rate)
-        with_rate = mono if rate == self.rate else resampled(mono, self.rate, int(rate))
-        return self._with_named_errors(with_rate)
+        rate: object = self.rate if sample_rate is None else sample_rate
+        if isinstance(rate, float | np.floating) and rate.is_integer():
+            rate = int(rate)
+        return self._blocks(checks.whole("sample_rate", rate, MIN_RATE, MAX_RATE))
 
-    def _with_named_errors(self, blocks: Iterator[Samples]) -> Iterator[Samples]:
+    def _blocks(self, rate: int) -> Iterator[Samples]:
+        first, stop = self._span(rate)
+        if rate == self.rate:
+            blocks = self._mono(first, stop)
+        else:
+            blocks = resampled_span(self._mono, first, stop, self.rate, rate)
         with _blaming(self._name):
+            head = next(blocks, None)
+            if head is None:
+                raise Undecodable("starts after the audio ends" if first else "holds no audio")
+            yield head
             yield from blocks
+        self.problem = self._problem()
+
+    def _span(self, rate: int) -> tuple[int, int | None]:
+        first = round(self._start * rate)
+        return first, None if self._end is None else max(first + 1, round(self._end * rate))
+
+    def _widen(self) -> None:
+        """Widen a short excerpt about its middle, as far as the file allows."""
+        first, stop = self._span(self.rate)
+        least = math.ceil(MIN_SECONDS * self.rate)
+        is_short = stop is not None and stop - first < least
+        ends_soon = first + least + _SLACK_SECONDS * self.rate > (self._source.frames or math.inf)
+        if not (is_short or (first and ends_soon)):
+            return
+        # The header's length may be wrong, so count the frames that are there.
+        end = first + sum(map(len, self._decoded(first, first + least)))
+        if end > first and (is_short or end < first + least):
+            centred = (first + (stop or end) - least) // 2
+            first = max(0, min(centred, end - least))
+            self._start, self._end = first / self.rate, (first + least) / self.rate
+
+    def _mono(self, first: int, stop: int | None) -> Iterator[Samples]:
+        def floats(first: int, stop: int | None) -> Iterator[Samples]:
+            return as_floats(self._decoded(first, stop))
+
+        return mono_span(floats, first, stop, self.rate, self._source.channels)
+
+    def _decoded(self, first: int, stop: int | None) -> Iterator[Block]:
+        def read(position: int) -> Generator[Block]:
+            for block in self._source.read(first, count):
+                position += len(block)
+                yield block
+            self._source_end = position
+
+        count = stop and stop - first
+        self._stop_reading()
+        self._reading = read(first)
+        return between(self._reading, 0, count)
 
     def _stop_reading(self) -> None:
         if self._reading is not None:
             self._reading.close()
 
-    def _decoded(self) -> Generator[Block]:
-        source, position, stop = self._source, self._first, self._stop
-        for block in source.read(position, None if stop is None else stop - position):
-            if stop is not None and position + len(block) >= stop:
-                yield block[: stop - position]
-                return
-            position += len(block)
-            yield block
-        if position == self._first:
-            raise Undecodable("starts after the audio ends" if position else "holds no audio")
-        slack = _SLACK_SECONDS * self.rate
-        if position + slack < (source.promised_frames or 0) or source.is_cut_off():
-            problem = "the file is cut off or damaged"
-        elif position + slack < (stop or 0):
-            problem = "the audio ends before the excerpt does"
-        else:
-            return
-        seconds = (position - self._first) / self.rate
-        self.problem = f"{problem}; using the {seconds:.2f} s that could be read"
+    def _problem(self) -> str | None:
+        source, end, slack = self._source, self._source_end, _SLACK_SECONDS * self.rate
+        first, stop = self._span(self.rate)
+        problems = []
+        gaps = [
+            range(max(first, gap.start), min(stop or gap.stop, gap.stop)) for gap in source.gaps()
+        ]
+        if gaps := [gap for gap in gaps if gap]:
+            lost, at = sum(map(len, gaps)) / self.rate, gaps[0].start / self.rate
+            problems.append(
+                f"the file is damaged at {at:.2f} s; silence stands in for {lost:.2f} s"
+            )
+        if end is not None and end < (stop or math.inf):
+            used = f"using the {(end - first) / self.rate:.2f} s that could be read"
+            if end + slack < (source.promised_frames or 0) or source.is_cut_off():
+                problems.append(f"the file is cut off or damaged; {used}")
+            elif end + slack < (stop or 0):
+                problems.append(f"the audio ends before the excerpt does; {used}")
+        return "; ".join(problems) or None
 
 
 @contextmanager
@@ -145,7 +190,7 @@ def read_audio(path: Clip, sample_rate: int | None = 22_050) -> tuple[Samples, i
     """Return a whole clip as float32 mono samples, and their rate.
 
     `sample_rate=None` keeps the clip's own rate. A clip that cannot be read raises `AudioError`;
-    a file that is cut off gives what decodes, with an `AudioWarning`.
+    a file that is damaged or cut off gives what decodes, with an `AudioWarning`.
     """
     with open_audio(path) as stream:
         samples = np.concatenate(list(stream.blocks(sample_rate)))
@@ -168,7 +213,7 @@ def _checked_span(excerpt: Excerpt) -> tuple[float, float | None]:
     for time in (start,) if end is None else (start, end):
         if not isinstance(time, int | float | Real) or not 0 <= time <= MAX_SECONDS:
             raise Undecodable("start and end must be seconds from the start of the file")
-    if end is not None and end <= start:
+    if end is not None and end < start:
         raise Undecodable("the end must come after the start")
     return float(start), None if end is None else float(end)
 

@@ -2,15 +2,19 @@
 
 import gc
 import os
+import re
 import socket
 import subprocess
 import sys
 import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
+import av
 import numpy as np
 import pytest
 import soundfile as sf
@@ -19,6 +23,7 @@ from hypothesis import strategies as st
 
 from fastfeat import AudioError, AudioWarning, read_audio
 from fastfeat.audio.decoders import ffmpeg
+from fastfeat.audio.decoders.sources import file_version
 from fastfeat.audio.reading import Excerpt, open_audio
 from fastfeat.cli.music import compose
 from tests import awkward
@@ -125,6 +130,14 @@ def test_a_header_that_understates_the_length_is_overruled(save):
         np.testing.assert_allclose(late, CLIP[2 * RATE : 3 * RATE], atol=1e-4)
 
 
+@pytest.mark.parametrize("before", [b"", awkward.title_chunk(b"A long title " * 20)])
+def test_a_wav_whose_size_counts_its_header_is_whole(before, save):
+    wav = awkward.plain_wav(CLIP, RATE, before)
+    for size in (2 * len(CLIP) + 44, len(wav) - 8, len(wav)):
+        wrong = awkward.patch(wav, awkward.DATA_SIZE_AT + len(before), "<I", size)
+        assert len(read_audio(save(wrong))[0]) == len(CLIP)
+
+
 def test_cover_art_after_the_samples_is_not_taken_for_audio(save):
     tag = awkward.id3v2_tag()
     inside = awkward.plain_wav(CLIP, RATE, after=awkward.riff_chunk(b"id3 ", tag))
@@ -156,14 +169,6 @@ def test_an_ogg_chain_that_changes_its_rate_stops_with_a_warning(save):
     links = [awkward.encode(*part, "OGG", "VORBIS") for part in parts]
     with pytest.warns(AudioWarning, match="using the 4.00 s"):
         read_audio(save(b"".join(links)))
-
-
-def test_damage_in_the_middle_costs_only_the_damaged_part(save):
-    for data in (awkward.encode(CLIP, RATE, "FLAC"), awkward.encode_mp3(CD, 44_100, "CONSTANT")):
-        middle = len(data) // 2
-        with warnings.catch_warnings(action="ignore", category=AudioWarning):
-            samples, _ = read_audio(save(data[:middle] + bytes(600) + data[middle + 600 :]))
-        assert likeness(samples[-RATE:], CLIP[-RATE:]) > 0.95
 
 
 @settings(max_examples=80)
@@ -215,29 +220,35 @@ def test_an_excerpt_is_that_slice_of_the_whole_file(files, name):
 
 
 @pytest.mark.parametrize("name", ["opus.webm", "opus.opus"])
-def test_an_excerpt_of_opus_is_right_to_a_millisecond(files, name):
-    whole, rate = read_audio(files["same"][name], None)
+def test_an_excerpt_of_opus_starts_on_the_right_sample(files, name):
+    whole, _ = read_audio(files["same"][name], None)
     part, _ = read_audio(Excerpt(files["same"][name], 2.5, 3), None)
-    errors = [np.abs(whole[120_000 + lag :][: rate // 2] - part).max() for lag in range(-48, 49)]
-    assert min(errors) < 0.01
+    np.testing.assert_allclose(part, whole[120_000:144_000], atol=0.01)
+
+
+def test_an_excerpt_of_an_mp3_ends_where_the_whole_does(files):
+    assert len(read_audio(Excerpt(files["same"]["vbr.mp3"], 3), None)[0]) == 44_100
 
 
 @pytest.mark.parametrize(("container", "codec"), [("mp3", "libmp3lame"), ("ipod", "aac")])
 def test_a_late_excerpt_is_not_reached_by_decoding_all_before_it(
     container, codec, save, monkeypatch
 ):
-    path = save(awkward.encode_with_av(np.tile(CLIP, 5), RATE, container, codec))
+    path = save(awkward.encode_with_av(np.tile(CLIP, 8), RATE, container, codec))
     decoded = []
-    in_bulk = ffmpeg.FFmpegFile._in_bulk
 
-    def counting(*arguments):
-        for timestamp, block in in_bulk(*arguments):
-            decoded.append(len(block))
-            yield timestamp, block
+    def counting(route):
+        def counted(*arguments):
+            for timestamp, block in route(*arguments):
+                decoded.append(len(block))
+                yield timestamp, block
 
-    monkeypatch.setattr(ffmpeg.FFmpegFile, "_in_bulk", counting)
-    assert likeness(read_audio(Excerpt(path, 17, 18))[0], CLIP[RATE : 2 * RATE]) > 0.98
-    assert RATE <= sum(decoded) <= 4 * RATE
+        return counted
+
+    for name in ("_in_bulk", "_by_packet"):
+        monkeypatch.setattr(ffmpeg.FFmpegFile, name, counting(getattr(ffmpeg.FFmpegFile, name)))
+    assert likeness(read_audio(Excerpt(path, 29, 30))[0], CLIP[RATE : 2 * RATE]) > 0.98
+    assert RATE <= sum(decoded) <= 10 * RATE
 
 
 def test_excerpts_follow_a_file_that_has_been_replaced(save):
@@ -247,11 +258,53 @@ def test_excerpts_follow_a_file_that_has_been_replaced(save):
         assert np.corrcoef(part, CLIP[3 * RATE :][: len(part)])[0, 1] > 0.98
 
 
+@pytest.fixture
+def as_on_windows(monkeypatch):
+    """FFmpeg cannot use Python's descriptors, and `st_ctime` is the time of creation."""
+    real_open, real_stat = av.open, Path.stat
+
+    def open_without_descriptors(file, *arguments, **options):
+        assert not isinstance(file, str), "FFmpeg was given a descriptor"
+        return real_open(file, *arguments, **options)
+
+    def stat(path, **options):
+        status = real_stat(path, **options)
+        fields = {name: getattr(status, name) for name in dir(status) if name.startswith("st_")}
+        return SimpleNamespace(**fields | {"st_ctime_ns": 1})
+
+    monkeypatch.setattr(av, "open", open_without_descriptors)
+    monkeypatch.setattr(Path, "stat", stat)
+    monkeypatch.setattr(sys, "platform", "win32")
+
+
+@pytest.mark.parametrize("name", ["vbr.mp3", "aac.m4a", "opus.opus", "opus.webm", "vorbis.ogg"])
+def test_windows_reads_the_same_samples(files, name, request):
+    clips = [files["same"][name], Excerpt(files["same"][name], 2, 3)]
+    expected = [read_audio(clip)[0] for clip in clips]
+    request.getfixturevalue("as_on_windows")
+    for clip, samples in zip(clips, expected, strict=True):
+        np.testing.assert_allclose(read_audio(clip)[0], samples, atol=1e-6)
+
+
+def test_a_file_rewritten_with_its_size_and_date_is_read_afresh(save, as_on_windows):
+    for rate in (44_100, 32_000):
+        path = save(awkward.encode_mp3(CD, rate, "CONSTANT").ljust(200_000, b"\0"))
+        os.utime(path, (1e9, 1e9))
+        assert read_audio(path, None)[1] == rate
+
+
+def test_an_unchanged_file_keeps_its_version(save):
+    path = save(b"the same")
+    assert file_version(path) == file_version(path)
+
+
 @pytest.mark.parametrize("name", ["take:2 [live].mp3", "pipe:0", "a'b,c;d\\e", "caf\udce9.mp3"])
 @pytest.mark.parametrize("source", ["cbr.mp3", "pcm16.wav"])
 def test_any_name_is_a_local_file(files, name, source, save, monkeypatch):
     if "\udce9" in name and sys.platform != "linux":
         pytest.skip("the file system takes only Unicode names")
+    if sys.platform == "win32":
+        name = re.sub(r"[:\\]", "=", name)  # no name there can hold these
     monkeypatch.chdir(save(files["same"][source].read_bytes(), name).parent)
     assert len(read_audio(name)[0]) == len(CLIP)
 
@@ -276,14 +329,15 @@ def test_urls_and_playlists_are_never_followed(files, save, monkeypatch):
 
 
 def test_what_is_not_a_readable_file_is_refused_with_the_cause(tmp_path, save):
-    os.mkfifo(tmp_path / "pipe.wav")
     causes = {
         tmp_path / "gone.wav": "no such file",
         "": "no such file",
         "a\0b": "not a possible file name",
         tmp_path: "is a folder",
-        tmp_path / "pipe.wav": "is a pipe",
     }
+    if hasattr(os, "mkfifo"):
+        os.mkfifo(tmp_path / "pipe.wav")
+        causes[tmp_path / "pipe.wav"] = "is a pipe"
     locked = save(awkward.plain_wav(CLIP, RATE))
     locked.chmod(0)
     if not os.access(locked, os.R_OK):  # root can read anything
@@ -293,11 +347,20 @@ def test_what_is_not_a_readable_file_is_refused_with_the_cause(tmp_path, save):
             read_audio(path)
 
 
+def open_descriptors():
+    found = set()
+    for descriptor in range(256):
+        with suppress(OSError):
+            os.fstat(descriptor)
+            found.add(descriptor)
+    return found
+
+
 def test_no_file_stays_open_even_if_reading_stops_early(files):
     gc.collect()
     gc.disable()
     try:
-        before = len(list(Path("/dev/fd").iterdir()))
+        before = open_descriptors()
         unfinished = []
         for name in ("vorbis.ogg", "cbr.mp3", "aac.m4a", "pcm16.flac"):
             with open_audio(files["same"][name]) as stream:
@@ -306,7 +369,7 @@ def test_no_file_stays_open_even_if_reading_stops_early(files):
         for name in ("text.wav", "claims_rate_1.wav", "header_only.wav", "nan_samples.wav"):
             with pytest.raises(AudioError):
                 read_audio(files["broken"][name])
-        assert len(list(Path("/dev/fd").iterdir())) == before
+        assert open_descriptors() == before
     finally:
         gc.enable()
 

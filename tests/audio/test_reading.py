@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import soundfile as sf
 import soxr
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fastfeat import AudioError, AudioWarning, read_audio
@@ -160,6 +160,57 @@ def test_an_excerpt_that_overruns_its_file_gives_what_there_is(tmp_path):
     assert len(read_audio(Excerpt(tmp_path / "clip.wav", 0, 1.01))[0]) == RATE
     with pytest.warns(AudioWarning, match="ends before the excerpt"):
         assert len(read_audio(Excerpt(tmp_path / "clip.wav", 0.5, 9))[0]) == RATE // 2
+
+
+@pytest.fixture(scope="module")
+def restless(tmp_path_factory):
+    """A stereo file whose channels agree, cancel briefly, cancel for long, and half cancel."""
+    left, other = np.random.default_rng(1).uniform(-0.3, 0.3, (2, 40 * 65_536))
+    gains = [1, 1, 1, -1, -1, -0.5, -0.5, 1, -0.5, 0, -1, -1, *[-0.5] * 28]
+    gain = np.repeat(gains, 65_536)
+    gain[70_000:80_000] = -1
+    right = np.where(gain, gain * left + np.sqrt(1 - gain**2) * other, 0)
+    path = tmp_path_factory.mktemp("restless") / "clip.wav"
+    sf.write(path, np.column_stack([left, right]), 44_100)
+    return path, {rate: read_audio(path, rate)[0] for rate in (44_100, 16_000)}
+
+
+@given(st.floats(0, 58), st.floats(0.06, 1), st.sampled_from([44_100, 16_000]))
+@example(1.6, 0.2, 44_100)  # within the brief stretch
+@example(4.46, 0.1, 44_100)  # within a fade
+@example(9.5, 0.5, 44_100)  # half cancelling, after cancelling
+@example(50, 0.5, 44_100)  # and long after
+def test_an_excerpt_is_mixed_and_resampled_as_the_whole_is(restless, start, seconds, rate):
+    path, whole = restless
+    part, _ = read_audio(Excerpt(path, start, start + seconds), rate)
+    expected = whole[rate][round(start * rate) : round((start + seconds) * rate)]
+    np.testing.assert_allclose(part, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "first"),
+    [
+        (0.5, 0.51, 3840),
+        (0.5, 0.5, 3800),
+        (0, 0.01, 0),
+        (0.99, 1, 7600),
+        (0.98, None, 7600),
+        (0.99, 1.1, 7600),
+    ],
+)
+def test_an_excerpt_under_50_ms_is_widened_within_its_file(start, end, first, tmp_path):
+    sf.write(tmp_path / "clip.wav", NOISE[:8000, 0], 8000, "FLOAT")
+    with open_audio(Excerpt(tmp_path / "clip.wav", start, end)) as stream:
+        assert stream.seconds == 0.05
+        part = np.concatenate(list(stream.blocks()))
+    np.testing.assert_allclose(part, NOISE[first : first + 400, 0], atol=1e-7)
+
+
+def test_an_excerpt_is_not_widened_into_a_file_that_it_misses(tmp_path):
+    sf.write(tmp_path / "clip.wav", NOISE[:100], 8000)
+    assert len(read_audio(Excerpt(tmp_path / "clip.wav", 0.005, 0.006), None)[0]) == 100
+    with pytest.raises(AudioError, match="starts after the audio ends"):
+        read_audio(Excerpt(tmp_path / "clip.wav", 0.02, 0.021))
 
 
 def test_a_clip_is_named_by_its_path_and_times():

@@ -1,42 +1,63 @@
 """Decoding with FFmpeg, through PyAV.
 
-FFmpeg sees only a file descriptor and may use only the containers listed here, so neither a
+FFmpeg sees only an open file and may use only the containers listed here, so neither a
 file's name nor its content can lead it to a URL or to another file.
 """
 
 from __future__ import annotations
 
+import io
 import os
-from collections.abc import Hashable, Iterator
+import sys
+from bisect import bisect_right
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain, groupby, islice
+from itertools import chain, groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import av
 import numpy as np
 from av.container import InputContainer
-from numpy.typing import NDArray
 
-from fastfeat.audio.decoders.sources import Block, Source, Undecodable, block_frames, file_version
+from fastfeat.audio.decoders.mpeg import Run, find_runs
+from fastfeat.audio.decoders.ogg import ogg_state
+from fastfeat.audio.decoders.packets import JITTER_SECONDS, PacketDecoder, timestamp
+from fastfeat.audio.decoders.sources import (
+    Block,
+    Source,
+    Undecodable,
+    between,
+    block_frames,
+    file_version,
+)
 
 _CONTAINERS = (
     "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dsf,dts,eac3,flac,flv,iff,loas,matroska,mov,mp3,mpc,mpc8,"
     "mpeg,mpegts,nistsphere,ogg,rm,shn,tak,tta,w64,wav,wv"
 )
 _SEEKS_BY_TIME = ("flac", "matroska", "mov", "wav", "wv")
-_SEEKS_BY_INDEX = ("aac", "mp3")  # bare runs of packets, which FFmpeg would scan for every seek
+_BARE = ("aac", "mp3")  # packets with no container, and so with no timestamps
+_SKIPS_QUIETLY = ("asf", "flac", "flv", "matroska", "mpeg", "mpegts")  # over damage, with no error
+# Matroska rounds times to a millisecond, but these codecs' packets are multiples of so many frames.
+_PACKET_STEPS = {"aac": 1024, "opus": 120, "vorbis": 64}
 _RUN_IN_SECONDS = 1.0  # lossy packets lean on those before them
-_INDEX_STRIDE = 16
+_MP3_PADDING = 4 * 1152  # the most frames that an encoder adds
 _GATHER_FRAMES = 8192  # holding a whole block as tiny frames makes malloc the main cost
 # PyAV 18, the last for Python 3.11, fails on tags that are not UTF-8; 19 has dropped the option.
 _ANY_TAGS: Any = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _NOT_AUDIO = "not audio in a known format, or its header is damaged"
 
-Packets = Iterator["av.Packet[av.AudioStream]"]
-TimedBlocks = Iterator[tuple[float, Block]]
+# Blocks would hide a jump in the timestamps, so every sample after one is made infinite or NaN.
+_MARK_JUMPS = (
+    f",asetpts='if(gt(abs(T-STARTT-N/SR),{JITTER_SECONDS}),nan,PTS)'"
+    ",volume=eval=frame:volume='1/not(isnan(t))'"
+)
+
+# A block's timestamp and the block, or a gap's seconds and None.
+Pieces = Iterator[tuple[float, Block | None]]
 
 
 @dataclass(frozen=True)
@@ -47,67 +68,128 @@ class _Header:
     frames: int | None
     is_promise: bool  # the length is stated, not guessed
     origin: float  # the timestamp of the first frame
+    first_offset: int
+    step: int  # a timestamp stands for the nearest multiple of this many frames
 
 
 @dataclass(frozen=True)
 class _Entry:
-    """Where decoding begins: at the start, at a timestamp, or at a byte offset in the options."""
+    """Where decoding begins: at the start, at a timestamp, or at a byte offset."""
 
-    options: dict[str, object] = field(default_factory=dict)
     timestamp: float = 0.0
+    offset: int = 0
+    stop_offset: int | None = None
     clock_offset: float | None = None  # turns timestamps into seconds from the first frame
 
 
 class FFmpegFile(Source):
     """A file that FFmpeg decodes. Each pass opens it anew, so nothing is held in between."""
 
-    def __init__(self, path: str, *, ignore_length: bool = False) -> None:
+    def __init__(self, path: str, *, ignore_length: bool = False, is_suspect: bool = False) -> None:
         self._path = path
-        self._options: dict[str, object] = {"ignore_length": 1} if ignore_length else {}
+        self._options = {"ignore_length": 1} if ignore_length else {}
+        self._is_suspect = is_suspect
+        self._container, self._step = "", 1
         self._broke_off = False
+        self._gaps: list[range] = []
 
     def probe(self) -> FFmpegFile:
         """Fill in the rate, channels and length."""
-        header = _header(self._path, self._version)
+        header = self._header
         self.rate, self.channels, self.frames = header.rate, header.channels, header.frames
         self.promised_frames = header.frames if header.is_promise else None
+        self._container, self._step = header.container, header.step
+        if header.container == "ogg":
+            self._is_suspect = ogg_state(self._path, self._version) == "damaged"
         return self
+
+    def gaps(self) -> list[range]:
+        return self._gaps
 
     def is_cut_off(self) -> bool:
         return self._broke_off
 
     def read(self, first: int, count: int | None) -> Iterator[Block]:
-        return self.decode(first, count, self.rate, self.channels)
+        self._gaps = []
+        if self._container not in _BARE:
+            yield from self.decode(first, count, self.rate, self.channels)
+            return
+        header = self._header
+        runs = find_runs(self._path, self._version, header.first_offset, header.container == "aac")
+        for run in runs:
+            start = round((run.start - header.origin) * self.rate)
+            if first < start:
+                if run.follows_damage:
+                    self._gaps.append(range(first, start))
+                yield from _silence(start - first, self.channels)
+                first = start
+            stop = None if run.stop is None else round((run.stop - header.origin) * self.rate)
+            if run.is_padded and stop and 0 <= stop - (header.frames or 0) <= _MP3_PADDING:
+                stop = header.frames
+            if stop is None or first < stop:
+                blocks = self.decode(first, count, self.rate, self.channels, run)
+                for block in between(blocks, 0, stop and stop - first):
+                    first += len(block)
+                    yield block
 
-    def decode(self, first: int, count: int | None, rate: int, channels: int) -> Iterator[Block]:
+    def decode(
+        self, first: int, count: int | None, rate: int, channels: int, run: Run | None = None
+    ) -> Iterator[Block]:
         """Yield (frames, channels) from frame `first`, at that rate even if the file's changes."""
-        size = block_frames(channels, count and count + (2 * rate if first else 0))
-        # Each route takes over at the frame where the one before it failed.
-        for route, seek in (self._in_bulk, True), (self._by_packet, True), (self._by_packet, False):
+        size = block_frames(channels, count and count // 4)
+        routes = [(self._in_bulk, True), (self._by_packet, True), (self._by_packet, False)]
+        # On Windows, FFmpeg has a C runtime of its own, which does not know our descriptors.
+        if self._is_suspect or sys.platform == "win32":
+            del routes[0]
+        for route, seeks in routes:  # each takes over at the frame where the last one failed
             with suppress(av.FFmpegError):
-                entry = self._entry(first / rate - _RUN_IN_SECONDS) if seek else _Entry()
-                position = 0 if entry.clock_offset is None else None
-                for timestamp, block in route(entry, rate, channels, size):
-                    if position is None:
-                        position = round((timestamp + (entry.clock_offset or 0)) * rate)
-                        if position > first:
-                            break
-                    position += len(block)
-                    if position > first:
-                        yield block[first - position :]
-                        first = position
-                else:
-                    return
+                entry = self._entry(first / rate - _RUN_IN_SECONDS if seeks else 0, run)
+                pieces = route(entry, rate, channels, size)
+                for block in self._placed(pieces, entry, first, rate, channels):
+                    first += len(block)
+                    yield block
+                return
 
-    def _in_bulk(self, entry: _Entry, rate: int, channels: int, size: int) -> TimedBlocks:
+    def _placed(
+        self, pieces: Pieces, entry: _Entry, first: int, rate: int, channels: int
+    ) -> Iterator[Block]:
+        """Yield what lies from frame `first` on, with silence in the gaps."""
+
+        def frames(seconds: float) -> int:
+            return round(seconds * rate / self._step) * self._step
+
+        position = 0 if entry.clock_offset is None else None
+        for time, block in pieces:
+            if position is None:
+                position = frames(time + (entry.clock_offset or 0))
+                if position > first:
+                    break
+            if block is None:
+                gap = range(max(first, position), position + frames(time))
+                self._gaps.append(gap)
+                yield from _silence(len(gap), channels)
+                position = gap.stop
+            else:
+                if position + len(block) > first:
+                    yield block[max(0, first - position) :]
+                position += len(block)
+        else:
+            if position is not None:
+                return
+        raise av.InvalidDataError(0, "the seek went too far")
+
+    def _in_bulk(self, entry: _Entry, rate: int, channels: int, size: int) -> Pieces:
+        """Decode up to the first fault, and raise there."""
         # A filter graph decodes a whole block in one call without the GIL. A Python loop over
         # packets takes the GIL so often that two threads are slower than one.
         with Path(self._path).open("rb", buffering=0) as file:
-            options = _input_options(file.fileno(), self._options | entry.options)
+            options = self._input_options(entry) | {"fd": file.fileno(), "protocol_whitelist": "fd"}
             escaped = r"\:".join(f"{name}={value}" for name, value in options.items())
+            marks = _MARK_JUMPS if self._container in _SKIPS_QUIETLY else ""
             graph = (
                 rf"amovie=filename='fd\:':format_opts='{escaped}':dec_threads=1"
-                f":seek_point={entry.timestamp:f},asetnsamples=n={min(size, _GATHER_FRAMES)}:p=0"
+                f":seek_point={entry.timestamp:f}{marks}"
+                f",asetnsamples=n={min(size, _GATHER_FRAMES)}:p=0"
                 f",aformat=sample_fmts=flt:sample_rates={rate},asetnsamples=n={size}:p=0"
             )
             with av.open(graph, format="lavfi", container_options={"probesize": "32"}) as decoder:
@@ -117,66 +199,100 @@ class FFmpegFile(Source):
                 for packet in decoder.demux(stream):
                     if packet.size:
                         samples = np.frombuffer(memoryview(packet), np.float32)
-                        yield _seconds(packet), samples.reshape(-1, channels)
+                        if not np.isfinite(samples[-1]):
+                            raise av.InvalidDataError(0, "the timestamps jump")
+                        yield timestamp(packet), samples.reshape(-1, channels)
             # The graph takes any fault in the container for its end. FFmpeg shares our offset.
             if file.tell() < 0.9 * os.fstat(file.fileno()).st_size:
                 raise av.InvalidDataError(0, "much of the file is unread")
 
-    def _by_packet(self, entry: _Entry, rate: int, channels: int, size: int) -> TimedBlocks:
-        """Pass over damaged packets, and follow changes of format, as in joined files."""
-        with _opened(self._path, self._options | entry.options) as (container, stream):
+    def _by_packet(self, entry: _Entry, rate: int, channels: int, size: int) -> Pieces:
+        """Go on past damage, and follow changes of format, as in joined files."""
+        with _opened(self._path, self._input_options(entry)) as (container, stream):
+            if self._is_suspect:
+                stream.codec_context.options = {"err_detect": "crccheck+explode"}
             if entry.timestamp:
                 container.seek(round(entry.timestamp * av.time_base) + (container.start_time or 0))
-            frames = _sound_frames(self._until_broken(container.demux(stream)))
-            for _, run in groupby(frames, lambda f: (f.format.name, f.layout.name, f.rate)):
+            decoder = PacketDecoder(container, stream, entry.stop_offset)
+            for form, items in groupby(cast("Iterable[Any]", decoder), _form):
+                if form is None:
+                    yield sum(items), None
+                    continue
                 converter = av.AudioResampler("flt", f"{channels}c", rate, size)
-                for frame in chain(run, [None]):
+                for frame in chain(items, [None]):
                     for block in converter.resample(frame):
-                        yield _seconds(block), block.to_ndarray().reshape(-1, channels)
+                        yield timestamp(block), block.to_ndarray().reshape(-1, channels)
+            self._broke_off = decoder.broke_off
 
-    def _until_broken(self, packets: Packets) -> Packets:
-        try:
-            yield from packets
-        except av.FFmpegError:
-            self._broke_off = True
+    def _input_options(self, entry: _Entry) -> dict[str, object]:
+        return {
+            "format_whitelist": _CONTAINERS,
+            "skip_initial_bytes": entry.offset,
+            **self._options,
+        }
 
     @cached_property
     def _version(self) -> Hashable:
         return file_version(self._path)
 
-    def _entry(self, seconds: float) -> _Entry:
-        """Find a way in at or before `seconds`."""
-        if seconds <= 0:
-            return _Entry()
-        header = _header(self._path, self._version)
-        if header.container in _SEEKS_BY_TIME:
-            return _Entry(timestamp=seconds, clock_offset=-header.origin)
-        if header.container in _SEEKS_BY_INDEX:
-            timestamps, offsets = _packet_index(self._path, self._version)
-            at = int(np.searchsorted(timestamps, seconds + header.origin, "right")) - 1
-            if at > 0:
-                options: dict[str, object] = {"skip_initial_bytes": int(offsets[at])}
-                return _Entry(options, clock_offset=timestamps[at] - header.origin)
+    @property
+    def _header(self) -> _Header:
+        return _header(self._path, self._version)
+
+    def _entry(self, seconds: float, run: Run | None) -> _Entry:
+        """Find a way in at or before `seconds`, or else at the start of the run."""
+        if run is not None:
+            origin = self._header.origin
+            at = max(0, bisect_right(run.times, seconds + origin - run.start) - 1)
+            if not (at or run.start):
+                return _Entry(stop_offset=run.stop_offset)
+            return _Entry(0, run.offsets[at], run.stop_offset, run.start + run.times[at] - origin)
+        if seconds > 0 and self._header.container in _SEEKS_BY_TIME:
+            return _Entry(timestamp=seconds, clock_offset=-self._header.origin)
         return _Entry()
 
 
-def _input_options(descriptor: int, extra: dict[str, object]) -> dict[str, str]:
-    options = {"fd": descriptor, "protocol_whitelist": "fd", "format_whitelist": _CONTAINERS}
-    return {name: str(value) for name, value in (options | extra).items()}
+def _form(item: av.AudioFrame | float) -> Hashable:
+    return None if isinstance(item, float) else (item.format.name, item.layout.name, item.rate)
+
+
+def _silence(frames: int, channels: int) -> Iterator[Block]:
+    size = block_frames(channels)
+    for start in range(0, frames, size):
+        yield np.zeros((min(size, frames - start), channels), np.float32)
+
+
+class _NamelessFile(io.FileIO):
+    """A file whose name FFmpeg cannot take as a hint."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self.name = ""
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        try:
+            return super().seek(offset, whence)
+        except OSError:
+            return -1  # damage leads FFmpeg to impossible offsets, and it copes with a refusal
 
 
 @contextmanager
-def _opened(path: str, extra: dict[str, object]) -> Iterator[tuple[InputContainer, av.AudioStream]]:
-    with Path(path).open("rb", buffering=0) as file:
-        options = _input_options(file.fileno(), extra)
-        with av.open("fd:", container_options=options, **_ANY_TAGS) as container:
-            stream = container.streams.best("audio")
-            if not isinstance(stream, av.AudioStream):
-                raise Undecodable("holds no audio")
-            if stream.codec_context is None:
-                raise Undecodable(_NOT_AUDIO)
-            stream.codec_context.thread_count = 1
-            yield container, stream
+def _opened(
+    path: str, options: dict[str, object]
+) -> Iterator[tuple[InputContainer, av.AudioStream]]:
+    safe = {name: str(value) for name, value in options.items()}
+    safe |= {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+    with (
+        _NamelessFile(path) as file,
+        av.open(file, "r", container_options=safe, **_ANY_TAGS) as container,
+    ):
+        stream = container.streams.best("audio")
+        if not isinstance(stream, av.AudioStream):
+            raise Undecodable("holds no audio")
+        if stream.codec_context is None:
+            raise Undecodable(_NOT_AUDIO)
+        stream.codec_context.thread_count = 1
+        yield container, stream
 
 
 @lru_cache(maxsize=256)
@@ -205,24 +321,13 @@ def _read_header(container: InputContainer, stream: av.AudioStream) -> _Header:
         size = (container.size or 0) - (first.pos or 0)
         is_promise = seconds * (stream.codec_context.bit_rate or 0) / 8 > 1.01 * size
     frames = round(seconds * frame.rate) if seconds > 0 else None
-    return _Header(name, frame.rate, frame.layout.nb_channels, frames, is_promise, _seconds(frame))
+    channels, origin = frame.layout.nb_channels, timestamp(frame)
+    step = _PACKET_STEPS.get(stream.codec_context.codec.canonical_name, 1)
+    step = step if name == "matroska" else 1
+    return _Header(name, frame.rate, channels, frames, is_promise, origin, first.pos or 0, step)
 
 
-def _sound_frames(packets: Packets) -> Iterator[av.AudioFrame]:
+def _sound_frames(packets: Iterator[av.Packet[av.AudioStream]]) -> Iterator[av.AudioFrame]:
     for packet in packets:
         with suppress(av.FFmpegError):
             yield from packet.decode()
-
-
-def _seconds(item: Any) -> float:
-    """Return the timestamp of a packet or a frame."""
-    return float((item.pts or 0) * (item.time_base or 0))
-
-
-@lru_cache(maxsize=256)
-def _packet_index(path: str, version: Hashable) -> NDArray[np.float64]:
-    """Return timestamps and byte offsets of evenly spaced packets."""
-    with _opened(path, {}) as (container, stream):
-        packets = islice(container.demux(stream), 0, None, _INDEX_STRIDE)
-        entries = [(_seconds(packet), packet.pos) for packet in packets if packet.pos is not None]
-    return np.array(entries, np.float64).reshape(-1, 2).T

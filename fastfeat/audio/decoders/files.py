@@ -13,19 +13,28 @@ from typing import TYPE_CHECKING
 import numpy as np
 import soundfile
 
-from fastfeat.audio.decoders.sources import BLOCK_SAMPLES, Block, Source, Undecodable, block_frames
+from fastfeat.audio.decoders.ogg import ogg_state
+from fastfeat.audio.decoders.sources import (
+    BLOCK_SAMPLES,
+    TAG,
+    Block,
+    Source,
+    Undecodable,
+    block_frames,
+    file_version,
+)
 
 if TYPE_CHECKING:
     from fastfeat.audio.decoders.ffmpeg import FFmpegFile
 
 _UNKNOWN_LENGTH = 2**63 - 1
 _OGG_PAGE_FRAMES = 2**18
+_WAV_HEADER_BYTES = 44
 _TAG_BYTES = 2**14  # a smaller unread tail is padding or text
 
 # libsndfile mends a header that disagrees with its file, and says so only in its log.
 _CUT_OFF = re.compile(
     r"(?:data|SSND|Data Size|Riff size|riff) *: (?P<claimed>\d+) \(should be (?P<found>\d+)\)"
-    r"|lacks an end-of-stream bit\.\nOgg ?: Junk after the last page"
 )
 _STRAY_BYTES = re.compile("Exiting parser|Have 0 marker|Resynching")
 _STREAMED_SIZES = (range(2**31 - 2**17, 2**31 + 1), range(2**32 - 2**17, 2**32))
@@ -55,10 +64,10 @@ def open_file(path: str) -> Source:
     return _open_with_ffmpeg(path).probe()
 
 
-def _open_with_ffmpeg(path: str, *, ignore_length: bool = False) -> FFmpegFile:
+def _open_with_ffmpeg(path: str, **options: bool) -> FFmpegFile:
     from fastfeat.audio.decoders.ffmpeg import FFmpegFile  # PyAV takes as long to load as NumPy
 
-    return FFmpegFile(path, ignore_length=ignore_length)
+    return FFmpegFile(path, **options)
 
 
 class _ForwardSoundFile(soundfile.SoundFile):
@@ -82,33 +91,46 @@ class _LibsndfileSource(Source):
     def close(self) -> None:
         self._sound.close()
 
-    @cached_property
-    def _log(self) -> str:
-        return self._sound.extra_info
+    def gaps(self) -> list[range]:
+        return self._rest.gaps() if self._rest else []
 
     def is_cut_off(self) -> bool:
         if self._rest is not None and self._rest.is_cut_off():
             return True
-        match = _CUT_OFF.search(self._log)
-        if match is None or match["claimed"] is None:
-            return match is not None
+        if self._ogg_state == "cut off":
+            return True
+        match = _CUT_OFF.search(self._sound.extra_info)
+        if match is None:
+            return False
         claimed = int(match["claimed"])
-        streamed = any(claimed in sizes for sizes in _STREAMED_SIZES)
-        return claimed > int(match["found"]) + 1 and not streamed
+        # Some writers count the header among the samples.
+        is_whole = claimed <= int(match["found"]) + _WAV_HEADER_BYTES or (
+            claimed + 8 - os.fstat(self._sound.name).st_size in (0, 8)
+        )
+        return not is_whole and not any(claimed in sizes for sizes in _STREAMED_SIZES)
 
     def read(self, first: int, count: int | None) -> Iterator[Block]:
-        ignore_length = False
-        if first or not self._ffmpeg_is_faster():
-            with suppress(soundfile.LibsndfileError):
+        is_suspect, ignore_length = self._ogg_state == "damaged", False
+        self._rest = None
+        if not is_suspect and (first or not self._ffmpeg_is_faster()):
+            try:
                 for block in self._read_directly(first, count):
                     first += len(block)
                     yield block
                 if not self._more_follows():
                     return
                 ignore_length = True
-        rest = self._rest = _open_with_ffmpeg(self._path, ignore_length=ignore_length)
+            except soundfile.LibsndfileError:
+                is_suspect = True
+        rest = _open_with_ffmpeg(self._path, ignore_length=ignore_length, is_suspect=is_suspect)
+        self._rest = rest
         with suppress(Undecodable):  # what has been read still stands
             yield from rest.decode(first, count, self.rate, self.channels)
+
+    @cached_property
+    def _ogg_state(self) -> str | None:
+        is_ogg = self._sound.format == "OGG"
+        return ogg_state(self._path, file_version(self._path)) if is_ogg else None
 
     def _ffmpeg_is_faster(self) -> bool:
         # Mono Vorbis and short clips do not repay a second opening; FFmpeg's Opus is 48 kHz only.
@@ -145,5 +167,5 @@ class _LibsndfileSource(Source):
             return False
         if self._sound.format in ("FLAC", "OGG"):
             return True
-        tagged = os.read(descriptor, 4).lstrip(b"\0").startswith((b"ID3", b"APE"))
-        return not tagged and _STRAY_BYTES.search(self._log) is not None
+        tagged = TAG.search(os.read(descriptor, 16))
+        return not tagged and _STRAY_BYTES.search(self._sound.extra_info) is not None

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
-from collections.abc import Hashable, Iterator
+import re
+import sys
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -16,6 +20,7 @@ Samples = NDArray[np.float32]
 
 BLOCK_SAMPLES = 2**17  # over all channels: it fits the cache, and makes Python's share negligible
 MAX_CHANNELS = 64
+TAG = re.compile(rb"ID3[\x02-\x04]\0|APETAGEX|LYRICSBEGIN")  # neither sound nor damage
 
 
 class Undecodable(Exception):
@@ -34,6 +39,10 @@ class Source:
         """Yield (frames, channels) from frame `first` to the end; about `count` will be taken."""
         raise NotImplementedError
 
+    def gaps(self) -> list[range]:
+        """Return the frames of the latest `read` that are silence in place of damage."""
+        return []
+
     def is_cut_off(self) -> bool:
         """Tell whether the file is known to end early, whatever `promised_frames` says."""
         return False
@@ -43,15 +52,44 @@ class Source:
 
 
 def file_version(path: str | os.PathLike[str]) -> Hashable:
-    """Return something for a cache key, so that a changed file is read afresh."""
+    """Return something for a cache key, so that a changed file is read afresh.
+
+    A program can keep a file's size and date, but not its change time. Where there is none, the
+    result equals no other.
+    """
     status = Path(path).stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    changed = _windows_change_time(path) if sys.platform == "win32" else status.st_ctime_ns
+    return (status.st_ino, status.st_size, status.st_mtime_ns, changed) if changed else object()
+
+
+def _windows_change_time(path: str | os.PathLike[str]) -> int:
+    """Return what NTFS records, or 0. Python's `st_ctime` is the creation time there."""
+    basic_info = (ctypes.c_int64 * 5)()  # created, accessed, written, changed, attributes
+    if sys.platform == "win32":
+        with suppress(ImportError, OSError), Path(path).open("rb", buffering=0) as file:
+            import msvcrt
+
+            handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
+            query = ctypes.windll.kernel32.GetFileInformationByHandleEx
+            query(handle, 0, basic_info, ctypes.sizeof(basic_info))
+    return basic_info[3]
 
 
 def block_frames(channels: int, count: int | None = None) -> int:
     """Return how many frames to decode at once, when about `count` are wanted in all."""
     most = BLOCK_SAMPLES // channels
     return most if count is None else min(most, max(count, 4096))
+
+
+def between(blocks: Iterable[Block], first: int, stop: int | None) -> Iterator[Block]:
+    """Keep `[first:stop]` of the blocks' rows, and take no more blocks than that needs."""
+    position = 0
+    for block in blocks:
+        if position + len(block) > first:
+            yield block[max(0, first - position) : None if stop is None else stop - position]
+        position += len(block)
+        if stop is not None and position >= stop:
+            return
 
 
 class ArraySource(Source):
