@@ -168,6 +168,16 @@ def test_a_tag_at_the_end_is_not_damage(name, tag, read):
     assert 0 <= len(samples) - len(read(encoded(name))[0]) < 1152
 
 
+@pytest.mark.parametrize("name", ["bare.mp3", "adts.aac"])
+@pytest.mark.parametrize("before", [b"", awkward.id3v2_tag() + bytes(500)], ids=["bare", "padded"])
+def test_a_recording_of_a_stream_may_start_within_a_packet(name, before, read):
+    data = before + encoded(name)[1000:]
+    samples, problem = read(data)
+    assert problem is None
+    part, _ = read(data, 9, 10)
+    assert np.std(part - samples[9 * RATE : 10 * RATE]) < 0.2 * np.std(part)
+
+
 @pytest.mark.parametrize("tag", [None, *TAGS])
 @pytest.mark.parametrize("name", ["vbr.mp3", "bare.mp3", "adts.aac"])
 def test_a_join_is_not_damage_and_excerpts_after_it_hold(name, tag, read):

@@ -43,7 +43,7 @@ _BARE = ("aac", "mp3")  # packets with no container, and so with no timestamps
 _SKIPS_QUIETLY = ("asf", "flac", "flv", "matroska", "mpeg", "mpegts")  # over damage, with no error
 # Matroska rounds times to a millisecond, but these codecs' packets are multiples of so many frames.
 _PACKET_STEPS = {"aac": 1024, "opus": 120, "vorbis": 64}
-_RUN_IN_SECONDS = 1.0  # lossy packets lean on those before them
+_RUN_IN_SECONDS = 0.5  # lossy packets lean on those before them
 _MP3_PADDING = 4 * 1152  # the most frames that an encoder adds
 _GATHER_FRAMES = 8192  # holding a whole block as tiny frames makes malloc the main cost
 # PyAV 18, the last for Python 3.11, fails on tags that are not UTF-8; 19 has dropped the option.

@@ -11,7 +11,7 @@ import struct
 from array import array
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
@@ -114,19 +114,19 @@ def _chains(file: BinaryIO, offset: int | None, is_aac: bool) -> list[_Chain]:
             if not (is_aac and offset and _read(file, chain.stop, 3) == b"ID3"):
                 break
             chain.stop = offset  # FFmpeg reads on through such a tag within AAC
-    return chains
+    return chains if chains[0].packets else chains[1:] or chains  # a file may start with junk
 
 
 def _follow(chain: _Chain, file: BinaryIO, is_aac: bool) -> None:
     """Extend a chain for as long as one packet leads to the next."""
-    measure = _aac_packet if is_aac else _mpeg_packet
+    measure, width = (_aac_packet, _HEADER_BYTES) if is_aac else (_mpeg_packet, 3)
     count, time = chain.packets, chain.seconds
     size, seconds = chain.last_size, chain.last_seconds
     at = 1
     while at:
         data = _read(file, chain.stop, _CHUNK_BYTES)
         at, end = 0, len(data) - _HEADER_BYTES
-        while at <= end and (packet := measure(data, at)):
+        while at <= end and (packet := measure(data[at : at + width])):
             if not count % _INDEX_STRIDE:
                 chain.times.append(time)
                 chain.offsets.append(chain.stop + at)
@@ -140,7 +140,7 @@ def _follow(chain: _Chain, file: BinaryIO, is_aac: bool) -> None:
 
 def _next_chain(file: BinaryIO, chain: _Chain, is_aac: bool) -> tuple[int | None, bool]:
     """Return where packets resume after a chain, and whether tags or a new file come between."""
-    measure = _aac_packet if is_aac else _mpeg_packet
+    measure, width = (_aac_packet, _HEADER_BYTES) if is_aac else (_mpeg_packet, 3)
     is_tag = _read(file, chain.stop, 3) == b"TAG"
     # A last packet that was cut short overlaps what follows it.
     start = chain.stop - chain.last_size + 1
@@ -149,7 +149,7 @@ def _next_chain(file: BinaryIO, chain: _Chain, is_aac: bool) -> tuple[int | None
             at = found = match.start()
             second = None
             for _ in range(_PROOF_PACKETS):
-                if at + _HEADER_BYTES > len(data) or not (packet := measure(data, at)):
+                if at + _HEADER_BYTES > len(data) or not (packet := measure(data[at : at + width])):
                     break
                 at += packet[0]
                 second = second or at
@@ -193,25 +193,24 @@ def _read(file: BinaryIO, offset: int, size: int) -> bytes:
     return file.read(size)
 
 
-def _aac_packet(data: bytes, at: int) -> tuple[int, float] | None:
-    """Return the size and the seconds of the ADTS packet that starts here, if one does."""
-    sync, flags, coding, high, middle, low, blocks = data[at : at + _HEADER_BYTES]
+@lru_cache(maxsize=4096)
+def _aac_packet(header: bytes) -> tuple[int, float] | None:
+    """Return the size and the seconds of the ADTS packet that starts so, if one does."""
+    sync, flags, coding, high, middle, low, blocks = header
     size, rate = (high & 3) << 11 | middle << 3 | low >> 5, coding >> 2 & 15
     if sync != 0xFF or flags & 0xF6 != 0xF0 or rate >= len(_AAC_RATES) or size < _HEADER_BYTES:
         return None
     return size, 1024 * (1 + (blocks & 3)) / _AAC_RATES[rate]
 
 
-def _mpeg_packet(data: bytes, at: int) -> tuple[int, float] | None:
+@lru_cache(maxsize=4096)
+def _mpeg_packet(header: bytes) -> tuple[int, float] | None:
     """Return the same for MPEG audio of layer 1, 2 or 3."""
-    return _mpeg_header(data[at + 1], data[at + 2]) if data[at] == 0xFF else None
-
-
-@cache
-def _mpeg_header(kind: int, coding: int) -> tuple[int, float] | None:
+    sync, kind, coding = header
     version, layer = kind >> 3 & 3, 4 - (kind >> 1 & 3)
     bit_rate, rate, padding = coding >> 4, coding >> 2 & 3, coding >> 1 & 1
-    if kind < 0xE0 or version == 1 or layer == 4 or bit_rate in (0, 15) or rate == 3:
+    is_reserved = version == 1 or layer == 4 or bit_rate in (0, 15) or rate == 3
+    if sync != 0xFF or kind < 0xE0 or is_reserved:
         return None
     is_mpeg1 = version == 3
     frames = {1: 384, 2: 1152, 3: 1152 if is_mpeg1 else 576}[layer]
