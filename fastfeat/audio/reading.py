@@ -225,4 +225,6 @@ def _blaming(name: str) -> Iterator[None]:
     except Undecodable as error:
         raise AudioError(name, str(error)) from error
     except OSError as error:
-        raise AudioError(name, (error.strerror or str(error)).lower()) from error
+        # Windows has other words for the same causes.
+        reason = os.strerror(error.errno) if error.errno else str(error)
+        raise AudioError(name, reason.lower()) from error
