@@ -78,7 +78,7 @@ def test_ctrl_c_ends_a_long_job_without_a_traceback(model_file, library, tmp_pat
     ("code", "unwanted"),
     [
         ("import fastfeat", "numpy"),
-        ("import fastfeat.model.jobs", "sklearn joblib"),  # or helpers would be slow to start
+        ("import fastfeat.model.training", "sklearn joblib"),  # or helpers would start slowly
         ("from fastfeat import PatchEncoder", "numba soundfile av soxr matplotlib click"),
         (
             "from fastfeat.cli.main import main; main(['-h'], standalone_mode=False)",

@@ -130,6 +130,16 @@ def test_a_header_that_understates_the_length_is_overruled(save):
         np.testing.assert_allclose(late, CLIP[2 * RATE : 3 * RATE], atol=1e-4)
 
 
+def test_a_wav_whose_stated_length_ends_in_silence_is_read_on(save):
+    wav = awkward.plain_wav(np.pad(CLIP, (RATE, 0)), RATE)
+    assert len(read_audio(save(awkward.with_wav_sizes(wav, 20_036, 20_000)))[0]) == 5 * RATE
+
+
+def test_a_wav_written_to_a_pipe_with_the_largest_signed_size_is_whole(save):
+    wav = awkward.with_wav_sizes(awkward.plain_wav(CLIP, RATE), 2**31 - 1, 2**31 - 37)
+    assert len(read_audio(save(wav))[0]) == len(CLIP)
+
+
 @pytest.mark.parametrize("before", [b"", awkward.title_chunk(b"A long title " * 20)])
 def test_a_wav_whose_size_counts_its_header_is_whole(before, save):
     wav = awkward.plain_wav(CLIP, RATE, before)

@@ -36,7 +36,7 @@ _TAG_BYTES = 2**14  # a smaller unread tail is padding or text
 _CUT_OFF = re.compile(
     r"(?:data|SSND|Data Size|Riff size|riff) *: (?P<claimed>\d+) \(should be (?P<found>\d+)\)"
 )
-_STRAY_BYTES = re.compile("Exiting parser|Have 0 marker|Resynching")
+_STRAY_BYTES = re.compile("Exiting parser|Have 0 marker")
 _STREAMED_SIZES = (range(2**31 - 2**17, 2**31 + 1), range(2**32 - 2**17, 2**32))
 
 
