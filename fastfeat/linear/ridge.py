@@ -10,7 +10,6 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import solve
 from scipy.linalg.blas import ssyr, ssyrk
 from scipy.linalg.lapack import spotrf, spotrs, strtri
 
@@ -23,9 +22,10 @@ Weights = NDArray[np.float64]
 class RowRidge:
     """For no more rows than features. It also predicts rows as if they had been left out.
 
-    With K the Gram matrix over rows, the coefficients are X'a for a = inv(A) y, where
-    A = K + diag(penalty / weights). Without the rows I, they are predicted as
-    y[I] - inv(inv(A)[I, I]) a[I], so one factorisation serves every choice of I.
+    With K the Gram matrix over rows, let A = K + diag(penalty / weights) and u = inv(A) 1. The
+    intercept is u'y / u'1, and the coefficients are X'a for a = B y, B = inv(A) - u u' / u'1.
+    Without the rows I, they are predicted as y[I] - inv(B[I, I]) a[I], so one factorisation
+    serves every choice of I.
     """
 
     def __init__(self, blocks: Sequence[Floats]) -> None:
@@ -33,32 +33,36 @@ class RowRidge:
         edges = pairwise(accumulate(map(len, blocks), initial=0))
         self._places = [slice(*pair) for pair in edges]
         self._gram = np.zeros((self._places[-1].stop,) * 2, np.float32, order="F")
-        self._constant = 32 * blocks[0].shape[1]  # a feature too large to be penalised
         for index, (block, rows) in enumerate(zip(blocks, self._places, strict=True)):
             for other, columns in zip(blocks[: index + 1], self._places, strict=False):
-                np.add(other @ block.T, self._constant, out=self._gram.T[columns, rows])
+                # The intercept undoes any constant, and this one keeps its direction well posed.
+                np.add(other @ block.T, 0.01 * block.shape[1], out=self._gram.T[columns, rows])
 
     def solve(
         self, targets: Floats, weights: Weights, penalty: float, groups: Iterable[NDArray[np.intp]]
-    ) -> tuple[Floats, Floats]:
+    ) -> tuple[Floats, Floats, Floats]:
         """Fit as many of the first rows as there are targets.
 
-        Return their dual coefficients, and what the rows of each group score without that group.
+        Return the duals, the intercepts, and what each group's rows score without that group.
         """
         size = len(targets)
         factor = _cholesky(self._gram[:size, :size].copy("F"), penalty / weights)
-        duals = spotrs(factor, targets, lower=True)[0]
+        solved = spotrs(factor, np.c_[targets, np.ones(size, np.float32)], lower=True)[0]
+        shares = solved[:, -1:] / solved[:, -1].sum()
+        intercept = shares[:, 0] @ targets
+        duals = solved[:, :-1] - solved[:, -1:] * intercept
         inverse = strtri(factor, lower=True, overwrite_c=True)[0].T
         scores = np.full_like(targets, np.nan)
         for rows in groups:
             part = inverse[rows, rows.min() :]
-            scores[rows] = targets[rows] - solve(part @ part.T, duals[rows], assume_a="pos")
-        return duals, scores
+            block = part @ part.T - solved[rows, -1:] * shares[rows].T
+            scores[rows] = targets[rows] - np.linalg.solve(block, duals[rows])
+        return duals, intercept, scores
 
-    def coefficients(self, duals: Floats) -> tuple[Floats, Floats]:
-        """Return the coefficients, (features, targets), and intercepts of a fit to all rows."""
+    def coefficients(self, duals: Floats) -> Floats:
+        """Return the coefficients, (features, targets), of a fit to all the rows."""
         parts = (x.T @ duals[rows] for x, rows in zip(self._blocks, self._places, strict=True))
-        return np.sum(list(parts), axis=0), self._constant * duals.sum(axis=0, dtype=np.float64)
+        return np.sum(list(parts), axis=0)
 
 
 class StreamingRidge:

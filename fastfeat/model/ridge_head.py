@@ -63,8 +63,9 @@ class RidgeFit:
             ridge = RowRidge([block.features for block in first])
             self._tune(ridge, first[:TUNING_BLOCKS]) or self._tune(ridge, first)
             self.runner.progress(_TITLE, 1, 2)
-            duals, held = self._leave_out(ridge, first, self.alphas[-1], self.copy_weights[-1])
-            scorer = scaler.linear(*ridge.coefficients(duals))
+            choice = self.alphas[-1], self.copy_weights[-1]
+            duals, intercept, held = self._leave_out(ridge, first, *choice)
+            scorer = scaler.linear(ridge.coefficients(duals), intercept)
         self.runner.progress(_TITLE, 2, 2)
         return scorer, held
 
@@ -111,7 +112,7 @@ class RidgeFit:
             if not (0 <= row < len(self.alphas) and 0 <= column < len(self.copy_weights)):
                 return np.inf
             choice = self.alphas[row], self.copy_weights[column]
-            return self.targets.loss(self._leave_out(ridge, blocks, *choice)[1])
+            return self.targets.loss(self._leave_out(ridge, blocks, *choice)[2])
 
         best, here = (len(self.alphas) // 3, len(self.copy_weights) // 2), None
         while best != here:
@@ -123,15 +124,15 @@ class RidgeFit:
 
     def _leave_out(
         self, ridge: RowRidge, blocks: list[_Block], alpha: float, copy_weight: float
-    ) -> tuple[Floats, list[HeldOut]]:
+    ) -> tuple[Floats, Floats, list[HeldOut]]:
         examples = [example for block in blocks for example in block.examples]
         units = linked_groups([x.unit for x in examples], [x.fingerprint for x in examples])
         units[[example.fold < 0 for example in examples]] = -1
         groups = members_of(np.repeat(units, [len(example.weights) for example in examples]))
         penalty, weights = alpha * blocks[0].features.shape[1], self._weights(blocks, copy_weight)
-        duals, scores = ridge.solve(self._aims(blocks), weights, penalty, groups)
-        pairs = _split(examples, scores)
-        return duals, [HeldOut.of(*pair, self.vote) for pair in pairs if pair[0].fold >= 0]
+        duals, intercept, scores = ridge.solve(self._aims(blocks), weights, penalty, groups)
+        held = [HeldOut.of(*x, self.vote) for x in _split(examples, scores) if x[0].fold >= 0]
+        return duals, intercept, held
 
     def _aims(self, blocks: list[_Block]) -> Floats:
         clips = [[x.clip] * len(x.weights) for block in blocks for x in block.examples]

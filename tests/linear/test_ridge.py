@@ -12,13 +12,13 @@ def problem(n_rows, n_features):
 
 
 @pytest.mark.parametrize("penalty", [1, 30])
-@pytest.mark.parametrize("shape", [(40, 300), (130, 1025), (300, 400)])
+@pytest.mark.parametrize("shape", [(40, 300), (130, 1025), (300, 200)])
 def test_ridge_over_rows_agrees_with_scikit_learn_with_and_without_each_group(shape, penalty):
     features, targets, weights = problem(*shape)
     groups = np.array_split(np.random.default_rng(0).permutation(shape[0]), 7)
     ridge = RowRidge(np.array_split(features, 3))
-    duals, scores = ridge.solve(targets, weights, penalty, groups)
-    coef, intercept = ridge.coefficients(duals)
+    duals, intercept, scores = ridge.solve(targets, weights, penalty, groups)
+    coef = ridge.coefficients(duals)
     expected = Ridge(penalty).fit(features, targets, weights)
     np.testing.assert_allclose(coef, expected.coef_.T, atol=2e-4)
     np.testing.assert_allclose(intercept, expected.intercept_, atol=2e-3)
