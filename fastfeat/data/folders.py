@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
+import math
 import os
 import unicodedata
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from fastfeat.data.rows import Row, counted
 from fastfeat.errors import AudioWarning, DataError
 
 _EXTENSIONS = """
     3gp aac ac3 aif aifc aiff alac amr ape au bwf caf dff dsf flac m4a m4b m4r mka mp2 mp3 mp4 mpc
     mpga oga ogg opus rf64 snd sph spx tta w64 wav wave weba webm wma wv
+    avi flv m2ts m4v mkv mov mpeg mpg mts ogv wmv
 """
 AUDIO_SUFFIXES = tuple(f".{extension}" for extension in _EXTENSIONS.split())
+SPLIT_NAMES = frozenset(
+    {"train", "training", "valid", "val", "validation", "dev", "test", "testing", "eval"}
+)
+_CLUTTER = {".jpg", ".jpeg", ".png", ".gif", ".cue", ".m3u", ".db", ".ini", ".md"}
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+
+
+def is_audio(name: str) -> bool:
+    """Tell whether a name has the extension of audio or video."""
+    return name.lower().endswith(AUDIO_SUFFIXES)
 
 
 def find_audio(paths: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) -> Iterator[str]:
@@ -23,15 +36,97 @@ def find_audio(paths: Iterable[str | os.PathLike[str]] | str | os.PathLike[str])
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         path = os.fspath(given)
         if os.path.isdir(path):  # noqa: PTH112 (Path takes "" for ".", and raises on long names)
-            yield from _audio_under(path, _real_parents(path))
+            yield from filter(is_audio, files_within(path))
         else:
             yield path
 
 
-def find_classes(root: str, depth: int) -> tuple[list[str], list[str], list[str]]:
-    """Return the files in the class folders `depth` levels down, their labels, and notes."""
-    classes: list[tuple[str, str, set[str]]] = []
+def files_within(folder: str, levels: float = math.inf) -> Iterator[str]:
+    """Yield the files of any kind in a folder, and in up to `levels` of folders below it."""
+    return _walk(folder, _real_parents(folder), levels)
+
+
+def subfolders(folder: str) -> list[os.DirEntry[str]]:
+    """Return the folders in a folder."""
+    return [entry for entry in _entries(folder) if _is_folder(entry)]
+
+
+def split_folders(root: str) -> list[str]:
+    """Return the folders of `root`, or of a lone `data` in it, that are splits and not classes.
+
+    A train is also a thing that makes a sound, so one such name among others is a class.
+    """
+    folders = subfolders(root)
+    if [entry.name for entry in folders] == ["data"]:
+        folders = subfolders(folders[0].path)
+    splits = [entry.path for entry in folders if entry.name.lower() in SPLIT_NAMES]
+    if len(splits) < len(folders) and sum(bool(subfolders(split)) for split in splits) < 2:
+        return []
+    return splits
+
+
+def split_of(path: str, root: str) -> str:
+    """Return the split that a file's folders below `root` name, or ""."""
+    folders = os.path.abspath(path).removeprefix(os.path.abspath(root)).lower().split(os.sep)  # noqa: PTH100, PTH206
+    is_below = not folders[0]
+    return next((name for name in folders[1:-1] if is_below and name in SPLIT_NAMES), "")
+
+
+def find_classes(root: str, depth: int) -> tuple[list[Row], list[str], list[str]]:
+    """Return the audio in the class folders `depth` levels down, notes, and the other files."""
+    splits = split_folders(root)
+    notes = []
+    if splits and not any(map(subfolders, splits)):
+        notes.append(f"{root}: its folders are named like splits, but hold no class folders")
+        splits = []
+    classes: list[tuple[str, str, str, set[str]]] = []
     loose: list[str] = []
+    for top in splits or [root]:
+        split = Path(top).name.lower() if splits else ""
+        classes += [(split, *found) for found in _class_folders(top, depth, loose)]
+    if splits:
+        notes.append(f"folders read as splits: {', '.join(Path(top).name for top in splits)}")
+        loose += _walk(root, _real_parents(root) | set(map(os.path.realpath, splits)))
+    if not classes:
+        raise DataError(
+            f"{root}: no class folders in it; put the clips of each class in a subfolder of "
+            "their own, or list them in a CSV file with the columns path and label"
+        )
+
+    rows: list[Row] = []
+    nested: list[str] = []
+    others = [file for file in loose if not is_audio(file)]
+    empty = {}
+    for split, folder, label, above in classes:
+        files = list(_walk(folder, above))
+        found = list(filter(is_audio, files))
+        if not found:
+            empty[label] = folder, files
+        rows += [Row(file, label, split=split) for file in found]
+        nested += [file for file in found if os.sep in file[len(folder) + 1 :]]
+        others += [file for file in files if not is_audio(file)]
+    for label in sorted(empty.keys() - {row.label for row in rows}):
+        folder, files = empty[label]
+        there = f", only {kinds}" if (kinds := _by_extension(files)) else ""
+        raise DataError(
+            f"{folder}: the class {label!r} has no audio files (such as .wav, .flac or .mp3)"
+            f"{there}; add some, or move the folder away"
+        )
+
+    way_out = "move them into one" + (f", or use --depth {depth - 1}" if depth > 1 else "")
+    for note in counted(
+        "audio files outside the class folders, left out", [*filter(is_audio, loose)]
+    ):
+        notes.append(f"{note}; {way_out}")
+    for note in counted("audio files in subfolders, counted with the class above them", nested):
+        notes.append(f"{note}; --depth {depth + 1} makes each subfolder a class")
+    if kinds := _by_extension(others):
+        notes.append(f"files passed over for their extension: {kinds}")
+    return rows, notes, others
+
+
+def _class_folders(root: str, depth: int, loose: list[str]) -> Iterator[tuple[str, str, set[str]]]:
+    """Yield each class's folder, its label and the folders above it. Other files go in `loose`."""
     pending = [(root, "", _real_parents(root))]
     while pending:
         folder, label, above = pending.pop()
@@ -39,60 +134,36 @@ def find_classes(root: str, depth: int) -> tuple[list[str], list[str], list[str]
         entries = _entries(folder) if not label or label.count("/") + 1 < depth else []
         children = [e for e in entries if _is_folder(e) and os.path.realpath(e) not in inside]
         if label and not children:  # a class, even if its neighbours are divided further
-            classes.append((folder, unicodedata.normalize("NFC", label), above))
+            yield folder, unicodedata.normalize("NFC", label), above
             continue
-        loose += [entry.path for entry in entries if _is_audio(entry)]
+        loose += [entry.path for entry in entries if not _is_folder(entry)]
         pending += [(e.path, f"{label}/{e.name}".lstrip("/"), inside) for e in reversed(children)]
-    if not classes:
-        raise DataError(
-            f"{root}: no class folders in it; put the clips of each class in a subfolder of "
-            "their own, or list them in a CSV file with the columns path and label"
-        )
-
-    files: list[str] = []
-    labels: list[str] = []
-    nested: list[str] = []
-    for folder, label, above in classes:
-        found = list(_audio_under(folder, above))
-        if not found:
-            raise DataError(
-                f"{folder}: the class {label!r} has no audio files (such as .wav, .flac or .mp3); "
-                "add some, or move the folder away"
-            )
-        files += found
-        labels += [label] * len(found)
-        nested += [file for file in found if os.sep in file[len(folder) + 1 :]]
-    notes = []
-    if loose:
-        way_out = "move them into one" + (f", or use --depth {depth - 1}" if depth > 1 else "")
-        notes.append(f"audio files outside the class folders, left out: {_some(loose)}; {way_out}")
-    if nested:
-        notes.append(
-            f"audio files in subfolders, counted with the class above them: {_some(nested)}; "
-            f"--depth {depth + 1} makes each subfolder a class"
-        )
-    return files, labels, notes
 
 
-def _some(files: list[str]) -> str:
-    return f"{len(files):,} (such as {files[0]})"
+def _by_extension(files: list[str]) -> str:
+    counts = Counter(os.path.splitext(file)[1].lower() for file in files)  # noqa: PTH122
+    kinds = [(kind, count) for kind, count in counts.most_common() if kind not in _CLUTTER]
+    shown = [f"{count:,} {kind or 'with none'}" for kind, count in kinds[:10]]
+    return ", ".join(shown) + (", ..." if len(kinds) > 10 else "")
 
 
 def _real_parents(folder: str) -> set[str]:
     return {str(parent) for parent in Path(os.path.realpath(folder)).parents}
 
 
-def _audio_under(folder: str, above: set[str]) -> Iterator[str]:
-    """Walk in sorted order, entering no folder twice and none of those `above`."""
+def _walk(folder: str, above: set[str], levels: float = math.inf) -> Iterator[str]:
+    """Yield files in sorted order, entering no folder twice and none of those `above`."""
     seen = above | {os.path.realpath(folder)}
-    pending = _entries(folder)[::-1]
+    pending = [iter(_entries(folder))]
     while pending:
-        entry = pending.pop()
-        if _is_audio(entry):
+        entry = next(pending[-1], None)
+        if entry is None:
+            pending.pop()
+        elif not _is_folder(entry):
             yield entry.path
-        elif _is_folder(entry) and (real := os.path.realpath(entry)) not in seen:
+        elif len(pending) <= levels and (real := os.path.realpath(entry)) not in seen:
             seen.add(real)
-            pending += _entries(entry.path)[::-1]
+            pending.append(iter(_entries(entry.path)))
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
@@ -111,7 +182,3 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return entry.is_dir()
     except OSError:  # a link that points to itself
         return False
-
-
-def _is_audio(entry: os.DirEntry[str]) -> bool:
-    return entry.name.lower().endswith(AUDIO_SUFFIXES) and not _is_folder(entry)

@@ -10,8 +10,12 @@ from scipy.sparse.csgraph import connected_components
 
 from fastfeat import DataError
 from fastfeat.audio.reading import Excerpt
-from fastfeat.data import manifests
-from fastfeat.data.reader import Dataset, read_dataset
+from fastfeat.data import tables
+from fastfeat.data.dataset import Dataset
+from fastfeat.data.reader import read_dataset
+from tests.data.files import touch
+
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
 CLEAN = """\
 path,label,group,split,start,end
@@ -28,15 +32,13 @@ EXPECTED = Dataset(
 
 
 @pytest.fixture(autouse=True)
-def beside_one_clip(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("rock").mkdir()
-    Path("rock/a.wav").touch()
+def beside_some_clips(in_empty_folder):
+    touch("rock/a.wav a.wav b.wav c.wav a b c d e f")
 
 
-def read(content):
+def read(content, **options):
     Path("m.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_dataset("m.csv")
+    return read_dataset("m.csv", **options)
 
 
 @pytest.mark.parametrize(
@@ -78,10 +80,13 @@ def test_times_are_read_in_either_convention(delimiter, cell, seconds):
     ("content", "cause"),
     [
         ("", "it is empty"),
-        ("file,genre\na.wav,rock", "line 1 has 'file', 'genre'"),
+        ("file,genre\na.wav,rock", "there are 'file', 'genre'.*--columns label=genre$"),
+        ("a.wav,rock\nb.wav,jazz", "no header .*path,label"),
+        ("path\na.wav", "start the manifest with a line such as path,label"),
+        ('{"path": "a.wav"}\n[1]', "line 2: not a JSON object"),
         ("path,label\n", "no rows"),
-        ("path,label,Label\na,b,c", "line 1: two columns are called label"),
-        ("path,label\n\na.wav,\n", "line 3: no label"),
+        ("path,label,Label\na,b,c", "two columns are called label"),
+        ("path,label\n\na.wav,\n", "each has an error or no label"),
         ("path,label\n,rock\n", "line 2: no path"),
         ("path,label\nHey, Joe.wav,rock\n", "line 2: more cells"),
         ('path,label,note\na,x,"12 inch\nb,y,\n', "line 2: not valid CSV"),
@@ -90,6 +95,7 @@ def test_times_are_read_in_either_convention(delimiter, cell, seconds):
         ("path,label,start\na,x,-1", "not a time"),
         ("path,label,start\na,x,1e999", "not a time"),
         ("path,label,start,end\na,x,5,2", "line 2: the end, 2 s, is not after"),
+        ("path,label,start,end\na,x,5,5", "line 2: the end.*--task events$"),
         ('path,label,end\na,x,"1,250"', "write 1.2500 or 1250"),
         ("path;label;start;end\na;x;0,5;1.250", "write 1.2500 or 1250"),
         (CLEAN.encode("cp1252"), "line 2: not UTF-8"),
@@ -103,7 +109,7 @@ def test_an_ambiguous_manifest_is_refused_with_the_line_and_the_cause(content, c
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_ROWS", 1), ("MAX_BYTES", 50)])
 def test_a_manifest_past_a_limit_is_refused(limit, value, monkeypatch):
-    monkeypatch.setattr(manifests, limit, value)
+    monkeypatch.setattr(tables, limit, value)
     with pytest.raises(DataError, match="over the limit"):
         read(CLEAN)
 
@@ -114,9 +120,9 @@ def test_a_manifest_past_a_limit_is_refused(limit, value, monkeypatch):
         ("path,label,onset\nrock/a.wav,x,3", "not used: 'onset'"),
         ("path,label,group\nrock/a.wav,x,NA", "'NA' is taken for an empty cell"),
         ("path,label\nrock/a.wav,Rock\nb.wav,rock", "'Rock' and 'rock'"),
-        ("path,label\nrock/a.wav,x\n./rock/a.wav,y", "more than once"),
-        ("path,label,split,end\nrock/a.wav,x,train,1\nrock/a.wav,x,test,2", "several splits"),
-        ("path,label\ngone.wav,x", "none of its files exists"),
+        ("path,label\nrock/a.wav,x\n./rock/a.wav,x", "more than once"),
+        ("path,label,split,end\nrock/a.wav,x,train,1\nrock/a.wav,x,test,", "several splits"),
+        ("path,label\na.wav,x\nb.wav,", "no label, left out: 1 (such as b.wav)"),
     ],
 )
 def test_a_likely_slip_gets_a_note(text, note):
@@ -124,9 +130,9 @@ def test_a_likely_slip_gets_a_note(text, note):
     assert note in line
 
 
-def test_paths_count_from_the_manifests_folder(tmp_path):
-    Path("rock/m.csv").write_text(f"path,label\na.wav,x\n{tmp_path}/b.wav,y")
-    assert read_dataset("rock/m.csv").clips == ["rock/a.wav", f"{tmp_path}/b.wav"]
+def test_paths_count_from_the_manifests_folder():
+    Path("rock/m.csv").write_text(f"path,label\na.wav,x\n{Path.cwd()}/b.wav,y")
+    assert read_dataset("rock/m.csv").clips == [str(Path("rock/a.wav")), f"{Path.cwd()}/b.wav"]
 
 
 def test_splits_are_selected_by_name():
@@ -157,9 +163,10 @@ WORDS = st.text("ab ,;\t|\"'#é夜", max_size=6).map(lambda text: f"x{text}x")
     st.sampled_from([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]),
 )
 def test_what_a_csv_writer_wrote_is_read_back(rows, delimiter, quoting):
+    rows = rows + [(f"{'./' * n}a.wav", "x") for n in range(len(rows))]  # so that half exist
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows([("path", "label"), *rows])
-    data = read(text.getvalue())
+    data = read(text.getvalue(), task="classes")
     assert list(zip(data.clips, data.labels, strict=True)) == rows
 
 
@@ -178,7 +185,7 @@ def test_a_mangled_manifest_gives_a_sound_data_set_or_one_line_of_error(edits):
         assert str(error).startswith("m.csv") and "\n" not in str(error) and len(str(error)) < 2000
     else:
         assert len(data.clips) == len(data.labels) == len(data.groups) == len(data.splits) > 0
-        assert all(data.labels)
+        assert all(data.labels) or data.task == "tags"
         for clip in data.clips:
             if isinstance(clip, Excerpt) and clip.end is not None:
                 assert 0 <= (clip.start or 0) < clip.end
