@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import partial
 
 from fastfeat.data.folders import is_audio
@@ -25,8 +26,7 @@ ANY_LABEL = frozenset({"label", *LABELS, *RAVEN_LABELS})
 
 _ANY_PATH = frozenset({"path", *PATHS})
 _NUMBER = re.compile(r"[-+]?[\d.,:]+(?:[eE][-+]?\d+)?")
-_YES = {"1", "1.0", "true", "yes"}
-_NO = {"0", "0.0", "false", "no", ""}
+_FLAG_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0, "": 0}
 
 
 def as_table(path: str, text: str, options: Options) -> Table:
@@ -106,6 +106,8 @@ class Columns:
         plain = {cell: unicodedata.normalize("NFKC", cell) for cell in distinct - PLACEHOLDERS}
         if role == "split":
             plain = {cell: name.lower() for cell, name in plain.items()}
+        elif role == "fold":  # pandas writes 1.0 in a column that has a gap
+            plain = {cell: re.sub(r"^(\d+)\.0+$", r"\1", name) for cell, name in plain.items()}
         return [plain.get(cell, "") for cell in cells]
 
     def partitions(self) -> tuple[list[str], list[str], list[str]]:
@@ -117,9 +119,16 @@ class Columns:
         """Return a list of tags for each row, as text, if there are columns of 0 and 1."""
         is_set = {}
         for place in self.unused():
-            cells = [cell.lower() for cell in self.table.cells(place)]
-            if any(cells) and set(cells) <= _YES | _NO:
-                is_set[place] = bytes(cell in _YES for cell in cells)
+            cells = self.table.cells(place)
+            value = {cell: _flag_value(cell) for cell in set(cells)}
+            if not any(cells) or not set(value.values()) <= {0, 1, None}:
+                continue
+            odd = [index for index, cell in enumerate(cells) if value[cell] is None]
+            if not odd:
+                is_set[place] = bytes(value[cell] == 1 for cell in cells)
+            elif 2 * len(odd) < sum(map(bool, cells)):  # a slip must not lose a whole tag
+                found = f"{quoted(cells[odd[0]])} under {quoted(self.table.titles[place])}"
+                raise self.table.error(odd[0], f"{found} is neither 0 nor 1; correct it")
         if not is_set:
             return None
         self.flag_places = list(is_set)
@@ -222,6 +231,14 @@ class Columns:
             f"{table.path}: the {role} could be in any of the columns {listed(titles)}, which "
             f"differ; name the right one: for example, {self.options.again(**{role: titles[0]})}"
         )
+
+
+def _flag_value(cell: str) -> float | None:
+    """Return the number that a cell stands for, or None if it is other text."""
+    with suppress(ValueError):
+        if _NUMBER.fullmatch(cell):
+            return float(cell.replace(",", "."))
+    return 0 if cell in PLACEHOLDERS else _FLAG_WORDS.get(cell.lower())
 
 
 def _are_numbers(values: Collection[str]) -> bool:

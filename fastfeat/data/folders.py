@@ -67,9 +67,9 @@ def split_folders(root: str) -> list[str]:
 
 def split_of(path: str, root: str) -> str:
     """Return the split that a file's folders below `root` name, or ""."""
-    folders = os.path.abspath(path).removeprefix(os.path.abspath(root)).lower().split(os.sep)  # noqa: PTH100, PTH206
-    is_below = not folders[0]
-    return next((name for name in folders[1:-1] if is_below and name in SPLIT_NAMES), "")
+    whole, top = os.path.abspath(path), os.path.abspath(root) + os.sep  # noqa: PTH100
+    folders = Path(whole[len(top) :].lower()).parts[:-1] if whole.startswith(top) else ()
+    return next((name for name in folders if name in SPLIT_NAMES), "")
 
 
 def find_classes(root: str, depth: int) -> tuple[list[Row], list[str], list[str]]:

@@ -37,44 +37,48 @@ def locate(
     also: Sequence[str] = (),
     movable: bool = False,
 ) -> tuple[dict[str, str], list[str]]:
-    """Return a path for each name in the table `source`, and a note if that took a search.
+    """Return a path for each name in the table `source`, and a note if they are not as written.
 
-    Names count from `folder`. If most are not there, they are tried from the folders in `also`,
-    and then sought by name. The folders in a name must match, unless it is absolute or `movable`.
-    A name that is not found keeps its path, so that it is reported like any unreadable file.
+    Names count from `audio`, or else from `folder`. If most are not there, they are tried from the
+    folders in `also`, and then sought by name. The folders in a name must match too, unless
+    `audio` is given or the name is absolute or `movable`. A name that is not found keeps its path,
+    so that it is reported like any unreadable file.
     """
     distinct = list(dict.fromkeys(names))
-    probes = some(distinct, 1000)
-    for base in (folder, *also) if audio is None or not distinct else ():
-        if 2 * sum(os.path.isfile(_joined(base, name)) for name in probes) >= len(probes):
-            notes = [f"{source}: its paths count from {base or os.curdir}"] * (base != folder)
-            return {name: _joined(base, name) for name in distinct}, notes
+    probes, home = some(distinct, 1000), audio or folder
+    exact = {}
+    if audio or movable:
+        usable = [name for name in distinct if not (audio and _ABSOLUTE.match(name))]
+        exact = {name: path for name in usable if os.path.isfile(path := _joined(home, name))}
+    else:
+        for base in (folder, *also):
+            if 2 * sum(os.path.isfile(_joined(base, name)) for name in probes) >= len(probes):
+                notes = [f"{source}: its paths count from {base or os.curdir}"] * (base != folder)
+                return {name: _joined(base, name) for name in distinct}, notes
+    if len(exact) == len(distinct):
+        return exact, []
 
     sought = []
     for roots in [[audio]] if audio else ([folder or os.curdir], _audio_folders_near(folder)):
         sought += roots
-        found = _search(source, distinct, roots, None if audio else SEARCH_LEVELS, movable)
+        files = _audio_in(roots, math.inf if audio else SEARCH_LEVELS + _deepest(probes))
+        found = _matched(source, distinct, files, exact, home, bool(audio) or movable)
         if 2 * len(found) >= len(distinct):
-            paths = {name: found.get(name) or _joined(audio or folder, name) for name in distinct}
-            elsewhere = (n for n, p in found.items() if not p.startswith(_joined(folder, n)))
-            notes = [
-                f"{source}: the audio was found by name, such as {found[n]}"
-                for n in islice(elsewhere, 1)
-            ]
+            paths = {name: found.get(name) or _joined(home, name) for name in distinct}
+            moved = (path for name, path in found.items() if not _is_at(path, home, name))
+            notes = [f"{source}: audio found by name, such as {x}" for x in islice(moved, 1)]
             return paths, notes
 
-    way_out = "give the folder that holds it with --audio DIR"
-    with suppress(DataError):
-        found = {} if audio else _search(source, probes, [above(folder)], 2, movable=True)
-        if 2 * len(found) > len(probes):
-            likely = os.path.commonpath([os.path.dirname(path) for path in found.values()])  # noqa: PTH120
-            way_out = (
-                f"there are such files nearby; to use them, {again('--audio', likely or os.curdir)}"
-            )
-    lost = next((n for n in probes if not os.path.isfile(_joined(audio or folder, n))), probes[0])
+    lost = next((n for n in probes if not os.path.isfile(_joined(home, n))), probes[0])
+    offer = None if audio else _likely_folder(source, folder, probes)
     raise DataError(
         f"{source}: most of the audio that it names is missing, such as {quoted(lost)}; it was "
-        f"sought in and under {', '.join(sought)}; {way_out}"
+        f"sought in and under {', '.join(sought)}; "
+        + (
+            f"to use the files of the same names nearby, {again('--audio', offer)}"
+            if offer
+            else "give the folder that holds it with --audio DIR"
+        )
     )
 
 
@@ -110,53 +114,74 @@ def _parts(path: str) -> list[str]:
     return [part for part in parts if part not in ("", ".", "..")]
 
 
-def _search(
-    source: str, names: Sequence[str], roots: list[str], levels: int | None, movable: bool
-) -> dict[str, str]:
-    """Match names to the files under `roots` by the last parts of their paths.
+def _deepest(names: Sequence[str]) -> int:
+    return max(0 if _ABSOLUTE.match(name) else len(_parts(name)) - 1 for name in names)
 
-    With no limit on the `levels`, the one root is the user's own choice.
+
+def _is_at(path: str, folder: str, name: str) -> bool:
+    """Tell whether a file is where a name says, but for its extension."""
+    return _parts(_joined(folder, name)) in (_parts(path), _parts(os.path.splitext(path)[0]))
+
+
+def _likely_folder(source: str, folder: str, names: Sequence[str]) -> str | None:
+    """Return a folder beside the table's own that has most of the names."""
+    with suppress(DataError):
+        found = _matched(source, names, _audio_in([above(folder)], 2), {}, folder, movable=True)
+        if 2 * len(found) > len(names):
+            return os.path.commonpath([above(path) for path in found.values()]) or os.curdir
+    return None
+
+
+def _audio_in(roots: list[str], levels: float) -> dict[str, str]:
+    """Return the absolute path of each audio file under the roots."""
+    files = {}
+    for root in roots:
+        whole = os.path.abspath(root) + "/"
+        for path in filter(is_audio, files_within(root, levels)):
+            files[path.removeprefix(os.curdir + os.sep)] = whole + path[len(root) :]
+    return files
+
+
+def _matched(
+    source: str,
+    names: Sequence[str],
+    files: dict[str, str],
+    exact: dict[str, str],
+    home: str,
+    movable: bool,
+) -> dict[str, str]:
+    """Match names to files by the last parts of their paths, with or without the extension.
+
+    All the names in one folder match to the same depth, and a file goes to its deepest match, so
+    that a missing dog/1.wav is not taken for cat/1.wav.
     """
-    is_given = levels is None
-    found: dict[str, str] = {}
-    by_folder = defaultdict(list)
-    for name in names:
-        is_absolute = bool(_ABSOLUTE.match(name))
-        if is_given and not is_absolute and os.path.isfile(path := _joined(roots[0], name)):
-            found[name] = path
-        *folders, last = _parts(name) or [""]
-        by_folder[is_absolute, tuple(folders)].append((name, last))
-    if len(found) == len(names):
-        return found
-    deepest_name = max((len(f) for is_absolute, f in by_folder if not is_absolute), default=0)
-    limit = math.inf if levels is None else levels + deepest_name
-    files = {root: list(filter(is_audio, files_within(root, limit))) for root in roots}
 
     @cache
-    def by_ending(length: int) -> dict[str, list[str]]:
+    def by_ending(depth: int) -> dict[str, list[str]]:
         endings = defaultdict(list)
-        for root, paths in files.items():
-            whole = os.path.abspath(root) + "/"
-            for path in paths:
-                ending = "/".join(_parts(whole + path[len(root) :])[-length:])
-                endings[ending].append(path)
-                endings[ending.rpartition(".")[0]].append(path)
+        for path, whole in files.items():
+            ending = "/".join(_parts(whole)[-depth:])
+            endings[ending].append(path)
+            endings[ending.rpartition(".")[0]].append(path)
         return endings
 
-    # All the names in one folder match to the same depth, and a file goes to its deepest match:
-    # a missing dog/1.wav must not be taken for cat/1.wav.
-    claims: dict[str, tuple[int, str, object]] = {}
+    by_folder = defaultdict(list)
+    for name in names:
+        *folders, last = _parts(name) or [""]
+        by_folder[bool(_ABSOLUTE.match(name)), tuple(folders)].append((name, last))
     matches = []
     for (is_absolute, parents), members in by_folder.items():
-        for skipped in range(len(parents) + 1 if is_given or movable or is_absolute else 1):
+        for skipped in range(len(parents) + 1 if movable or is_absolute else 1):
             prefix = "".join(f"{part}/" for part in parents[skipped:])
             endings = by_ending(depth := len(parents) - skipped + 1)
-            hits = [(name, endings[prefix + x]) for name, x in members if prefix + x in endings]
-            if hits:
+            if hits := [(n, endings[prefix + x]) for n, x in members if prefix + x in endings]:
                 matches += [(depth, name, parents, paths) for name, paths in hits]
                 break
+
+    found = dict(exact)
+    claims: dict[str, tuple[int, str, tuple[str, ...]]] = {}
     for depth, name, parents, paths in sorted(matches, key=lambda match: -match[0]):
-        path = found.get(name) or _only(source, name, paths, roots[0])
+        path = exact.get(name) or _only(source, name, paths, home)
         deepest, rival, rival_parents = claims.setdefault(path, (depth, name, parents))
         if depth == deepest and parents != rival_parents:
             raise DataError(
@@ -168,11 +193,10 @@ def _search(
     return found
 
 
-def _only(source: str, name: str, paths: list[str], root: str) -> str:
+def _only(source: str, name: str, paths: list[str], home: str) -> str:
     """Return the one file that a name fits, or the one at exactly that place."""
     if len(paths) > 1:
-        place = _parts(root) + _parts(name)
-        paths = [path for path in paths if _parts(os.path.splitext(path)[0]) == place] or paths
+        paths = [path for path in paths if _is_at(path, home, name)] or paths
     if len(paths) > 1:
         raise DataError(
             f"{source}: two files fit the name {quoted(name)}, {paths[0]} and {paths[1]}; rename "

@@ -12,7 +12,7 @@ from fastfeat.data.locating import above, locate
 from fastfeat.data.rows import ROLES, Listing, Options, Row, again, counted, quoted
 from fastfeat.data.tables import Table, listed
 from fastfeat.data.tags import TAGGED_SHARE, split_tags
-from fastfeat.data.times import check_order, read_times
+from fastfeat.data.times import Times, check_order, read_times
 from fastfeat.errors import DataError
 
 _ESCAPED_FORMULA = re.compile(r"^'(?=\s*[=+\-@])")  # as `predict` guards its CSV
@@ -36,10 +36,7 @@ def read_manifest(table: Table, options: Options) -> Listing:
         index = names.index("")
         content = quoted(table.delimiter.join(table.records[index]))
         raise table.error(index, f"no path in {content}; fill it in, or delete the row")
-    starts, ends = read_times(table, start=columns.find("start"), end=columns.find("end"))
-    check_order(table, starts, ends, options.task)
-    if options.task == "events" and all(end is None for end in ends):
-        ends = starts
+    starts, ends = _times(columns)
     groups, splits, folds = columns.partitions()
 
     folder = os.path.dirname(table.path)  # noqa: PTH120
@@ -82,6 +79,20 @@ def _placed(table: Table, options: Options) -> Columns:
     if options.task == "events":
         _check_for_unknown_times(columns)
     return columns
+
+
+def _times(columns: Columns) -> tuple[Times, Times]:
+    table, options, start = columns.table, columns.options, columns.find("start")
+    try:
+        starts, ends = read_times(table, start=start, end=columns.find("end"))
+    except DataError as error:
+        if start is None or columns.headings[start] != "onset":
+            raise
+        way_out = f"or if the onset is no time, {options.again(start='', end='')}"
+        raise DataError(f"{error}, {way_out}") from error
+    check_order(table, starts, ends, options.task)
+    are_moments = options.task == "events" and all(end is None for end in ends)
+    return starts, starts if are_moments else ends
 
 
 def _is_own_output(columns: Columns) -> bool:

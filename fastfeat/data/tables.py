@@ -7,6 +7,7 @@ import io
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -53,7 +54,7 @@ class Table:
 
 def heading(title: str) -> str:
     """Return the form in which headings are compared: `Begin Time (s)` is `begin_time`."""
-    match = _HEADING.fullmatch(title.strip(_PADDING).casefold())
+    match = _HEADING.fullmatch(unicodedata.normalize("NFKC", title.strip(_PADDING)).casefold())
     return re.sub(r"[\s_-]+", "_", match[1]) if match else title
 
 
@@ -140,8 +141,7 @@ def _find_header(
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
                 titles = [cell.strip(_PADDING) for cell in cells]
                 rating = known([heading(title) for title in titles]), sum(map(bool, titles))
-                # Without a known heading, a later line is only a header if the first was a title.
-                if rating[0] > best[0][0] or (rating > best[0] and best[0][1] < 2):
+                if rating > best[0]:
                     best = rating, number, delimiter, titles
         if best[0][0] == 2:
             break
@@ -172,7 +172,8 @@ def _records(
     try:
         for cells in reader:
             first = cells[0].strip(_PADDING) if cells else ""
-            if first[:1] not in ("", "#") or "".join(cells[1:]).strip(_PADDING):
+            is_text = first and not first.startswith(("#", "```"))
+            if is_text or "".join(cells[1:]).strip(_PADDING):
                 yield line, cells
             line = header_line + reader.line_num + 1
     except csv.Error as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from contextlib import suppress
 
 from fastfeat.audio.reading import MAX_SECONDS
@@ -12,7 +13,7 @@ from fastfeat.data.tables import Table
 Times = list[float | None]
 
 _TIME = re.compile(r"(?:(?:(\d{1,6}):)?(\d{1,6}):)?(\+?[\d.,]{1,40}(?:[eE][-+]?\d{1,3})?)\s?s?")
-_GROUPED = re.compile(r"\d{1,3}([,. '\xa0\u202f])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")  # 1,250.25
+_GROUPED = re.compile(r"\d{1,3}([,. '])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")  # 1,250.25
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
 
@@ -57,6 +58,7 @@ def check_order(table: Table, starts: Times, ends: Times, task: str | None) -> N
 
 def _parts(cell: str) -> tuple[int, str] | None:
     """Return the seconds in the hours and minutes of a time, and the text of the rest."""
+    cell = unicodedata.normalize("NFKC", cell)
     grouped = _GROUPED.fullmatch(cell)
     match = _TIME.fullmatch(cell.replace(grouped[1], "") if grouped else cell)
     return (3600 * int(match[1] or 0) + 60 * int(match[2] or 0), match[3]) if match else None

@@ -58,7 +58,7 @@ def test_real_annotations_read_as_in_crowsetta_and_so_does_what_it_writes(exampl
 def test_a_selection_is_one_event_however_many_views_it_has(title):
     touch("a.b.WAV")
     table = write("a.b.Table.1.selections.txt", raven(title, (1, 2.5, "wren"), (4, 4, "owl")))
-    assert read(table) == {"./a.b.WAV": [*WREN, Event(4, 4, "owl")]}
+    assert read(table) == {"a.b.WAV": [*WREN, Event(4, 4, "owl")]}
     assert read_dataset(table).notes[0].endswith(f"selections, with the label under '{title}'")
 
 
@@ -129,6 +129,19 @@ def test_recordings_of_one_name_are_told_apart_by_their_folders(labels, data, au
     touch(f"d/audio/north/a.wav d/audio/south/a.wav {labels}/south/a.txt")
     write(f"{labels}/north/a.txt", TRACK)
     assert read(data, audio=audio) == {"d/audio/north/a.wav": WREN, "d/audio/south/a.wav": []}
+
+
+def test_tables_that_name_their_files_mix_with_tracks_that_do_not():
+    touch("d/a.wav d/b.wav")
+    write("d/a.txt", TRACK)
+    write("d/day.txt", raven("Begin File\tSpecies", (1, 2.5, "b.wav", "wren")))
+    assert read("d") == {"d/a.wav": WREN, "d/b.wav": WREN}
+
+
+def test_a_folder_outside_the_data_set_names_no_split():
+    touch("mnt/dev/a.wav")
+    write("d/a.txt", TRACK)
+    assert read_dataset("d", audio="mnt").splits == [""]
 
 
 def test_annotated_folders_named_like_splits_are_splits():

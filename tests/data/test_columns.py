@@ -57,6 +57,8 @@ def test_of_two_label_columns_that_map_one_to_one_the_text_is_taken(header):
         ("file,class,category\na.wav,x,pet\nb.wav,y,pet", {}, "'class', 'category', which differ"),
         ("file,fname,label\na.wav,1,x\nb.wav,2,y", {}, "the path could be in any"),
         ("id,Bird Name,clip\n1,x,a.wav\n2,y,b.wav", {}, '"path=clip,label=Bird Name"$'),
+        ("Clips, 2024\nclip,kind,n\na.wav,x,1\nb.wav,y,2", {}, "path=clip,label=kind$"),
+        ("path,label,onset,offset\na.wav,x,p,t\nb.wav,y,b,d", {}, "start=,end=$"),
         ("clip,kind\na.wav,x\nb.wav,y", {"columns": "path=clip"}, "path=clip,label=kind$"),
     ],
 )
@@ -86,7 +88,7 @@ def test_a_column_that_is_not_there_is_refused_with_those_that_are():
 
 
 def test_folds_are_no_groups_if_the_group_is_switched_off():
-    data = read("path,label,fold\na.wav,x,1\nb.wav,y,2", columns="group=")
+    data = read("path,label,fold\na.wav,x,1\nb.wav,y,2.0", columns="group=")
     assert (data.groups, data.folds) == ([None, None], ["1", "2"])
 
 

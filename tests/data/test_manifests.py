@@ -1,5 +1,6 @@
 import csv
 import io
+import os
 from pathlib import Path
 
 import pytest
@@ -53,7 +54,9 @@ def read(content, **options):
         CLEAN.replace("start", "Start (s)").replace("train", "Train"),
         CLEAN.replace("\n", "\n\n,,,,,\n# checked\n"),
         'My "best" clips; 2024,,\n\n' + CLEAN,
-        CLEAN.replace("/", "\\"),
+        CLEAN.replace("z/" if os.name == "nt" else "/", "z\\" if os.name == "nt" else "\\"),
+        f"```csv\n{CLEAN}```",
+        CLEAN.replace("start", "start \uff08s\uff09").replace("1.5", "\uff11\uff0e\uff15"),
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("test,,", "test"),
         CLEAN.replace("test,,", "test,NA,NA"),

@@ -103,6 +103,13 @@ def test_what_may_be_tags_takes_one_message(text):
     assert read_as_told(write("m.csv", text)).labels == [("a", "b"), ("b",)]
 
 
+def test_one_odd_cell_does_not_lose_a_column_of_tags():
+    text = "path,x,y,birds\na.wav,1E+00,0,1\nb.wav,n/a,1,2\nc.wav,1,1,1"
+    assert read(text, task="tags").labels == [("x",), ("y",), ("x", "y")]
+    with pytest.raises(DataError, match="line 3: '#REF!' under 'x' is neither 0 nor 1"):
+        read(text.replace("n/a", "#REF!"), task="tags")
+
+
 def test_each_excerpt_has_its_own_tags():
     data = read("path,label,start,end\na.wav,x,0,1\na.wav,y,,1\na.wav,x,1,2")
     assert data.clips == [Excerpt("a.wav", 0, 1), Excerpt("a.wav", 1, 2)]
