@@ -182,7 +182,8 @@ def _matched(
     claims: dict[str, tuple[int, str, tuple[str, ...]]] = {}
     for depth, name, parents, paths in sorted(matches, key=lambda match: -match[0]):
         path = exact.get(name) or _only(source, name, paths, home)
-        deepest, rival, rival_parents = claims.setdefault(path, (depth, name, parents))
+        file = os.path.normpath(path)
+        deepest, rival, rival_parents = claims.setdefault(file, (depth, name, parents))
         if depth == deepest and parents != rival_parents:
             raise DataError(
                 f"{source}: both {rival} and {name} could be the file {path}; "

@@ -68,7 +68,7 @@ def _seconds(parts: tuple[int, str] | None, decimal_marks: list[str]) -> float:
     if parts:
         whole, number = parts
         doubt = None if whole else _MAYBE_THOUSANDS.fullmatch(number)
-        if doubt and decimal_marks != [doubt[1]]:
+        if doubt and doubt[1] not in decimal_marks:
             raise ValueError(
                 "may have a decimal mark or a thousands mark; write "
                 f"{number.replace(',', '.')}0 or {number.replace(doubt[1], '')}"

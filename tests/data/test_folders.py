@@ -80,7 +80,7 @@ def test_two_names_of_one_file_share_a_group():
         ("d", {}, "d.empty: the class 'empty' has no audio.*only 2 .w4v"),
         ("d/rock", {}, "d/rock: no class folders"),
         ("d/rock/1.wav", {}, "not a data set"),
-        ("gone", {}, "gone: (no such file|the system cannot find)"),
+        ("gone", {}, "gone: .*(no such file|not f[io]u?nd)"),
         ("d", {"audio": "d/rock/1.wav"}, "not a folder"),
         ("d", {"depth": 0}, "depth must be a whole number from 1"),
         ("d", {"task": "tag"}, "task must be one of classes, tags, events"),

@@ -50,7 +50,7 @@ def test_a_name_that_does_not_settle_on_one_file_is_refused(names, files, cause)
         read_dataset(manifest(names), audio="disk")
 
 
-@pytest.mark.parametrize("audio", [None, "set/audio"])
+@pytest.mark.parametrize("audio", [None, "./set/audio"])
 @pytest.mark.parametrize("names", ["dog/1.wav cat/1.wav", "dog/2.wav dog/3.wav"])
 def test_a_missing_file_is_not_taken_for_its_namesake(names, audio):
     touch("set/audio/cat/1.wav set/audio/cat/2.wav set/audio/dog/3.wav")
