@@ -13,6 +13,8 @@ _MODULES = {
     "audio.reading": ["Excerpt", "read_audio"],
     "audio.spectrograms": ["chroma", "cqt", "mel", "mfcc", "stft"],
     "cnn.estimator": ["PatternCNN"],
+    "data.reader": ["read_dataset"],
+    "data.events": ["Event"],
     "errors": [
         "AudioError",
         "AudioWarning",
@@ -21,14 +23,14 @@ _MODULES = {
         "ModelFileError",
         "SettingError",
     ],
-    "model.estimators": ["AudioClassifier", "AudioEncoder"],
+    "model.estimators": ["AudioClassifier", "AudioEncoder", "AudioTagger"],
     "model.model": ["Model"],
     "parallel.runner": ["Runner"],
     "storage": ["load"],
     "linear.svm": ["LinearSVM"],
     "patches.encoder": ["PatchEncoder"],
     "patches.functions": ["extract_patches", "nearest_centroid", "triangle"],
-    "patches.kmeans": ["KMeans"],
+    "patches.kmeans": ["KMeans", "MiniBatchKMeans"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

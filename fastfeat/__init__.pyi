@@ -6,6 +6,8 @@ from fastfeat.audio.spectrograms import mel as mel
 from fastfeat.audio.spectrograms import mfcc as mfcc
 from fastfeat.audio.spectrograms import stft as stft
 from fastfeat.cnn.estimator import PatternCNN as PatternCNN
+from fastfeat.data.events import Event as Event
+from fastfeat.data.reader import read_dataset as read_dataset
 from fastfeat.errors import AudioError as AudioError
 from fastfeat.errors import AudioWarning as AudioWarning
 from fastfeat.errors import DataError as DataError
@@ -15,6 +17,7 @@ from fastfeat.errors import SettingError as SettingError
 from fastfeat.linear.svm import LinearSVM as LinearSVM
 from fastfeat.model.estimators import AudioClassifier as AudioClassifier
 from fastfeat.model.estimators import AudioEncoder as AudioEncoder
+from fastfeat.model.estimators import AudioTagger as AudioTagger
 from fastfeat.model.model import Model as Model
 from fastfeat.parallel.runner import Runner as Runner
 from fastfeat.patches.encoder import PatchEncoder as PatchEncoder
@@ -22,6 +25,7 @@ from fastfeat.patches.functions import extract_patches as extract_patches
 from fastfeat.patches.functions import nearest_centroid as nearest_centroid
 from fastfeat.patches.functions import triangle as triangle
 from fastfeat.patches.kmeans import KMeans as KMeans
+from fastfeat.patches.kmeans import MiniBatchKMeans as MiniBatchKMeans
 from fastfeat.storage import load as load
 
 __version__: str

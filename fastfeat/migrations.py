@@ -20,9 +20,10 @@ def _from_format_1(kind: str, state: State) -> None:
     if kind in ("AudioClassifier", "AudioEncoder"):
         encoder = state["encoder"] = state.pop("pipeline")
         encoder["preset"] = state.pop("preset")
+        encoder["event_share"] = None
         settings, features = encoder["settings"], encoder.pop("features")
         kind_of_view = settings.pop("features")
-        settings |= {"copy_weight": 1.0}
+        settings |= {"copies": 0, "copy_weight": 1.0}
         for view in settings["views"]:
             view["features"] = kind_of_view
         for patches in features.get("encoders", []):
@@ -31,7 +32,8 @@ def _from_format_1(kind: str, state: State) -> None:
     if kind == "AudioClassifier":
         head = state["head"]
         head |= {"classes": state.pop("classes"), "counts": state.pop("class_counts")}
-        head["bias"] = np.zeros(len(head["classes"]))
+        head |= {"bias": np.zeros(len(head["classes"])), "familiarity": None}
+        state["task"] = "classes"
 
 
 MIGRATIONS: dict[int, Callable[[str, State], None]] = {1: _from_format_1}

@@ -28,7 +28,7 @@ from fastfeat.migrations import FORMAT_VERSION, migrate
 State = dict[str, Any]
 StrPath = str | os.PathLike[str]
 
-KINDS = ("AudioClassifier", "AudioEncoder", "PatchEncoder", "PatternCNN")
+KINDS = ("AudioClassifier", "AudioEncoder", "AudioTagger", "PatchEncoder", "PatternCNN")
 MAX_BYTES = 2**31
 MAX_DOCUMENT_BYTES = 2**24
 _DOCUMENT = "model.json"

@@ -35,6 +35,23 @@ def clips(per_class, seed, seconds=1.0):
     return [(sound(kind, rng, seconds), RATE) for kind in labels], labels
 
 
+def mixtures(count, seed, seconds=0.7):
+    """Clips that hold every combination of the kinds in turn, and their lists of tags."""
+    rng = np.random.default_rng(seed)
+    tags = [[kind for bit, kind in enumerate(KINDS) if index >> bit & 1] for index in range(count)]
+    hiss = (0.01 * rng.standard_normal(round(seconds * RATE)) for _ in tags)
+    waves = (sum((sound(kind, rng, seconds) for kind in own), next(hiss)) for own in tags)
+    return [(wave, RATE) for wave in waves], tags
+
+
+def coloured_noise(rng, seconds):
+    """Noise with a spectrum of its own, so that its pieces are alike but share no samples."""
+    spectrum = np.fft.rfft(rng.standard_normal(round(seconds * RATE)))
+    gains = np.interp(np.linspace(0, 39, len(spectrum)), range(40), rng.uniform(0, 3, 40))
+    samples = np.fft.irfft(spectrum * 10**-gains)
+    return 0.1 * samples / samples.std()
+
+
 def write_folder(folder, per_class, seed, seconds=1.0):
     paths = []
     pairs, labels = clips(per_class, seed, seconds)

@@ -1,24 +1,32 @@
 """Choose the sample rate and the highest frequency that a model listens to.
 
-If one class were stored at a lower rate than the rest, its missing top would give it away,
-so the band is what every class can hold.
+The band goes up to wherever a class's sound stands out. It goes down to what every class can
+hold, or missing treble would give a class away; but never so far that a class goes unheard.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import median_filter
 
-from fastfeat.audio.reading import Clip, open_audio
-from fastfeat.audio.segments import equal_spans, find_sound
+from fastfeat.audio.decoders.sources import Samples
+from fastfeat.audio.segments import equal_spans
 from fastfeat.audio.spectrograms import stft
 
 BASE_RATE = 22_050
 USABLE_SHARE = 0.45  # of a rate; resamplers and codecs roll off above it
-_PROBE_SECONDS = 5
-_PROBE_FFT = 512
+_BASE_FMAX = USABLE_SHARE * BASE_RATE
+_TELEPHONE_FMAX = 3600  # a narrower band is heard at a lower rate, as if it were played faster
+_LOWEST_FMAX = 20
+_PROBE_FFT, _PROBE_SPAN, _PROBE_SPANS = 1024, 2**18, 32
+_STANDS_OUT = 40  # times the median power, which steady noise never reaches
+_CLIFF_DB = 25
 
 
 @dataclass(frozen=True)
@@ -29,29 +37,77 @@ class Band:
     fmax: float
 
 
-def energy_frequencies(clip: Clip) -> tuple[float, float]:
-    """Return the frequencies below which half, and 95%, of a clip's first sound lies."""
-    with open_audio(clip) as stream:
-        rate = stream.rate
-        for span in equal_spans(stream.blocks(None), _PROBE_SECONDS * rate):
-            if sound := find_sound(span, rate):
-                magnitudes = stft(sound.samples, rate, n_fft=_PROBE_FFT, hop_length=_PROBE_FFT)
-                energy = np.square(magnitudes).sum(axis=1).cumsum()
-                half, most = np.searchsorted(energy, energy[-1] * np.array([0.5, 0.95]))
-                return float(half * rate / _PROBE_FFT), float(most * rate / _PROBE_FFT)
-    return 0.0, 0.0
+@dataclass(frozen=True)
+class Probe:
+    """Where a clip's sound lies, in Hz."""
+
+    bottom: float  # nine tenths of what stands out lies above this
+    top: float  # it reaches up to here, if that is beyond the base band; otherwise 0
+    reach: float  # hardly anything stands out above this
+    cliff: float  # a resampler or a codec has left nothing above this; otherwise infinity
 
 
-def shared_rate(rates_by_class: Sequence[Sequence[int]]) -> int:
-    """Return the rate that over nine tenths of every class's files reach."""
-    return min(sorted(rates)[(len(rates) - 1) // 10] for rates in rates_by_class)
+def probe(blocks: Iterable[Samples], rate: int) -> Probe:
+    """Look at the start of a clip, and at more of it if it could hold calls beyond the band."""
+    total, events = np.zeros((2, _PROBE_FFT // 2 + 1))
+    for span in islice(equal_spans(blocks, _PROBE_SPAN), _PROBE_SPANS if rate > BASE_RATE else 1):
+        centred = span.samples - span.samples.mean()
+        power = stft(centred, rate, n_fft=_PROBE_FFT, hop_length=_PROBE_FFT) ** 2
+        power = power[:, 1:-1] if power.shape[1] > 2 else power  # the ends of a span click
+        steady = np.median(power, axis=1)
+        total += power.sum(axis=1)
+        events += power.sum(axis=1, where=power > _STANDS_OUT * steady[:, None])
+        # A tone stands above the frequencies around it, by more than so few frames would by chance.
+        is_tone = steady > (3 + _STANDS_OUT / power.shape[1]) * median_filter(steady, 31)
+        events += is_tone * steady * power.shape[1]
+    hertz = np.fft.rfftfreq(_PROBE_FFT, 1 / rate)
+    profile = events if events.sum() > 1e-6 * total.sum() else total
+    top, edge = 0.0, _BASE_FMAX
+    while edge < USABLE_SHARE * rate:
+        above, just_below = hertz > edge, (hertz > edge / 4) & (hertz <= edge)
+        if events[above].sum() > events[just_below].sum() + 1e-6 * total.sum():
+            top = _quantile(hertz, events * above, 0.95)
+        elif profile is total and total[above].sum() > total[~above].sum():
+            top = _quantile(hertz, total, 0.95)
+        edge *= 2
+    bottom, reach = (_quantile(hertz, profile, share) for share in (0.1, 0.999))
+    return Probe(max(bottom, 0.5 * top), top, reach, _cliff(hertz, total))
 
 
-def needed_rate(energy_by_class: Sequence[Sequence[tuple[float, float]]], limit: int) -> int:
-    """Return the base rate, raised up to `limit` where most of a class's energy lies beyond it."""
-    rate = BASE_RATE
-    for frequencies in filter(None, energy_by_class):
-        half, most = np.median(frequencies, axis=0)
-        while half > USABLE_SHARE * BASE_RATE and most > USABLE_SHARE * rate:
-            rate *= 2
-    return max(BASE_RATE, min(rate, limit))
+def choose_band(rates: Sequence[Sequence[int]], probes: Sequence[Sequence[Probe]]) -> Band:
+    """Return the band for the rates of each class's files, and probes of some of them."""
+    limits, bottom, top = [], 0.0, 0.0
+    for own_rates, own in zip(rates, probes, strict=True):
+        # A quarter of a class's files set its limit, so that an odd one is outvoted.
+        limits.append(USABLE_SHARE * sorted(own_rates)[(len(own_rates) + 1) // 4])
+        if own:
+            bottom = max(bottom, float(np.median([one.bottom for one in own])))
+            top = max(top, sorted(one.top for one in own)[2 * len(own) // 3])
+            # Sounds end at different frequencies, but one encoder cuts them all at the same.
+            cliffs = np.array([one.cliff for one in own])
+            shared = [x for x in cliffs if np.isclose(cliffs, x, rtol=0.04).mean() > 0.5]
+            limits[-1] = min([limits[-1], *(0.96 * x for x in shared if len(own) > 1)])
+    limit = min((x for x in limits if x > bottom), default=max(limits))
+    raised = _BASE_FMAX * 2 ** math.ceil(math.log2(max(1, top / _BASE_FMAX)))
+    if limit < _TELEPHONE_FMAX / 2:  # a slow sound may fill only the bottom of its files' band
+        reaches = [np.quantile([one.reach for one in own] or limit, 0.75) for own in probes]
+        limit = min(limit, max(_LOWEST_FMAX, 2 * float(max(reaches))))
+    fmax = float(round(min(limit, raised), 1))
+    lowered = BASE_RATE * min(1, fmax / _TELEPHONE_FMAX)
+    return Band(round(max(lowered, fmax / USABLE_SHARE)), fmax)
+
+
+def _quantile(hertz: NDArray[np.floating], power: NDArray[np.floating], share: float) -> float:
+    below = power.cumsum()
+    return float(hertz[np.searchsorted(below, share * below[-1])])
+
+
+def _cliff(hertz: NDArray[np.floating], power: NDArray[np.floating]) -> float:
+    """Return the lowest frequency above which a spectrum falls away for good."""
+    above = np.maximum.accumulate(power[::-1])[::-1]
+    for index in range(int(np.searchsorted(hertz, 0.9 * _TELEPHONE_FMAX)), len(hertz) * 4 // 5):
+        before = power[index * 9 // 10 : index + 1]
+        after = above[index * 21 // 20 + 1] * 10 ** (_CLIFF_DB / 10)
+        if power[index] > after and np.median(before) > after:
+            return float(hertz[index])
+    return math.inf

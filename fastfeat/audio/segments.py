@@ -7,15 +7,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
+from scipy import fft
 
 from fastfeat.audio.decoders.sources import Samples
 
 FRAME_SECONDS = 0.02
+_SHORTEST_FRAME = 160  # samples, so that a frame holds a few cycles at any rate
 QUIET_FRAME_DB = 50  # a frame this far below its segment is a gap
 _LOOKAHEAD = 3  # segments held back, so that the remainder can be shared among them
+_FRAME, _FRAMES_PER_CELL = 256, 8
+_BAND_EDGES = [1, 5, 10, 16, 24, 36, 52, 76]
+_WINDOW = np.hanning(_FRAME).astype(np.float32)
+_CHANGE = 7  # times a band's usual power
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,12 @@ class Segment:
     level: int  # in decibels, before scaling
     samples: Samples
     tempo: float = 1.0  # an augmented copy may be heard faster
+
+    @cached_property
+    def is_steady(self) -> bool:
+        """Tell whether no band ever rises well above its usual level, as in hiss, hum or rain."""
+        start = self.samples[: 2**14]  # enough to tell for most music and speech
+        return not any(map(_changes, [start, self.samples][: 1 + (len(self.samples) > 2**14)]))
 
 
 def equal_spans(blocks: Iterable[Samples], length: int) -> Iterator[Span]:
@@ -81,7 +94,7 @@ def _gathered(blocks: Iterable[Samples], size: int) -> Iterator[list[Samples]]:
 def find_sound(span: Span, rate: int) -> Segment | None:
     """Drop a span's gaps and its level. Return None for silence or a constant level."""
     samples = span.samples
-    size = min(len(samples), round(FRAME_SECONDS * rate))
+    size = min(len(samples), max(_SHORTEST_FRAME, round(FRAME_SECONDS * rate)))
     low, high = float(samples.min()), float(samples.max())
     peak = max(high, -low)
     # Resampling leaves a ripple of rounding errors on a constant level.
@@ -100,3 +113,13 @@ def find_sound(span: Span, rate: int) -> Segment | None:
     kept /= kept.std()
     decibels = round(10 * np.log10(float(level)) + 20 * np.log10(peak))
     return Segment(span.start / rate, (span.start + len(samples)) / rate, decibels, kept)
+
+
+def _changes(samples: Samples) -> bool:
+    n_cells = len(samples) // (_FRAME * _FRAMES_PER_CELL)
+    if n_cells < 2:
+        return True  # too short to be called steady
+    frames = samples[: n_cells * _FRAME * _FRAMES_PER_CELL].reshape(n_cells, -1, _FRAME)
+    cells = np.add.reduceat((np.abs(fft.rfft(frames * _WINDOW)) ** 2).sum(1), _BAND_EDGES, axis=1)
+    cells.sort(axis=0)
+    return bool((cells[-1] > _CHANGE * cells[n_cells // 3] + 1e-6 * cells.mean()).any())

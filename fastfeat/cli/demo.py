@@ -8,11 +8,11 @@ import numpy as np
 
 from fastfeat.audio.band import BASE_RATE
 from fastfeat.cli import inputs
-from fastfeat.cli.evaluating import summary
 from fastfeat.cli.music import STYLES, compose
 from fastfeat.cli.options import Job
+from fastfeat.cli.summaries import summary
 from fastfeat.data.dataset import Dataset
-from fastfeat.evaluation.protocols import train_and_test
+from fastfeat.evaluation.protocols import score_splits
 
 _TRAINING_PIECES, _TEST_PIECES = 20, 10  # of each style
 _SECONDS = 6.0
@@ -34,7 +34,7 @@ def demo(job: Job, **choices: Any) -> None:
             pieces.append((compose(style, _SECONDS, rng, BASE_RATE), BASE_RATE))
             terminal.progress("Composing", len(pieces), len(styles))
         sides = np.split(np.arange(len(pieces)), [_TRAINING_PIECES * len(STYLES)])
-        evaluation = train_and_test(recipe, Dataset.of(pieces, styles), runner, *sides)
+        evaluation = score_splits(recipe, Dataset.of(pieces, styles), runner, [tuple(sides)])
     print(f"Composed {len(pieces)} pieces in {len(STYLES)} styles; a third were held out.\n")
     print(summary(evaluation))
     print(_NEXT)

@@ -12,68 +12,88 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastfeat.cli.terminal import printable
+from fastfeat.model.classes import Answer
+from fastfeat.model.model import Model
+from fastfeat.model.tags import TagHead
+
+Record = dict[str, Any]  # a row's cells, by the name of their column
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _WIDEST_PATH = 60
 
 
-@dataclass
+@dataclass(frozen=True)
+class Labelling:
+    """Which labels an answer shows."""
+
+    model: Model
+    top: int
+    min_probability: float | None
+    min_familiarity: float
+
+    def is_refused(self, answer: Answer) -> bool:
+        """Tell whether the clip is too unfamiliar to get a label."""
+        return answer.familiarity is not None and bool(answer.familiarity < self.min_familiarity)
+
+    def record(self, answer: Answer) -> Record:
+        """Return the cells. A doubtful or refused label is None, and so is all for silence."""
+        head, shares, least = self.model.labeller, answer.probabilities, self.min_probability
+        classes, has_sound = head.classes.tolist(), not np.isnan(shares[0])
+        ranked, record = np.argsort(-shares, kind="stable"), dict[str, Any]()
+        if isinstance(head, TagHead):
+            is_given = shares >= (head.thresholds if least is None else least)
+            record["labels"] = [classes[index] for index in ranked if is_given[index]]
+        else:
+            for rank, index in enumerate(ranked[: self.top], 1):
+                suffix = f"_{rank}" if rank > 1 else ""
+                is_shown = shares[index] >= (least or 0) and not self.is_refused(answer)
+                record[f"label{suffix}"] = classes[index] if is_shown else None
+                record[f"probability{suffix}"] = float(shares[index]) if has_sound else None
+        every = zip(classes, shares.tolist(), strict=True)
+        record["probabilities"] = dict(every) if has_sound else {}
+        if answer.familiarity is not None:
+            record["familiarity"] = float(answer.familiarity) if has_sound else None
+        return record
+
+    def columns(self) -> list[str]:
+        """Return the names of the cells that a table shows."""
+        head = self.model.labeller
+        record = self.record(head.answer(np.zeros(head.n_values)))
+        return [name for name in record if name != "probabilities"]
+
+
 class Printer:
     """Writes a header, then a row for each clip or stretch."""
 
-    classes: Sequence[Any]
-    paths: Sequence[str]
-    top: int
-    min_probability: float
-    has_times: bool
+    def __init__(self, columns: list[str], paths: Sequence[str], classes: Sequence[Any]) -> None:
+        self.columns = columns
 
-    def header(self) -> None:
-        pass
-
-    def result(self, path: str, times: Sequence[float], probabilities: NDArray[Any]) -> None:
+    def row(self, record: Record) -> None:
         raise NotImplementedError
 
-    def error(self, path: str, reason: str) -> None:
-        pass
+    def cells(self, record: Record, digits: int) -> list[str]:
+        def text(name: str, cell: Any) -> str:
+            if isinstance(cell, float):
+                return f"{cell:.{min(digits, 3) if name in ('start', 'end') else digits}f}"
+            return ";".join(map(str, cell)) if isinstance(cell, list) else str(cell)
 
-    def columns(self) -> list[str]:
-        ranks = ["", *(f"_{rank}" for rank in range(2, self.top + 1))]
-        ranked = [name + rank for rank in ranks for name in ("label", "probability")]
-        return ["path", *(["start", "end"] if self.has_times else []), *ranked]
-
-    def ranked(self, probabilities: NDArray[Any]) -> list[tuple[Any, float | None]]:
-        """Return the top labels; None for one that is doubtful, and for both if it is silent."""
-        if np.isnan(probabilities[0]):
-            return [(None, None)] * self.top
-        best = np.argsort(-probabilities, kind="stable")[: self.top]
-        shares = probabilities[best].tolist()
-        return [
-            (self.classes[index] if share >= self.min_probability else None, share)
-            for index, share in zip(best, shares, strict=True)
-        ]
-
-    def cells(self, times: Sequence[float], probabilities: NDArray[Any], digits: int) -> list[str]:
-        cells = [f"{time:.{min(digits, 3)}f}" for time in times]
-        for label, share in self.ranked(probabilities):
-            cells.append("" if label is None else str(label))
-            cells.append("" if share is None else f"{share:.{digits}f}")
-        return cells
+        return ["" if record.get(x) is None else text(x, record[x]) for x in self.columns]
 
 
 class Table(Printer):
-    def header(self) -> None:
-        longest = max(len(printable(path)) for path in self.paths)
-        label = max(len(printable(label)) for label in self.classes)
-        widths = [min(longest, _WIDEST_PATH), *[8] * 2 * self.has_times, *[label, 0] * self.top]
-        self._widths = list(map(max, widths, map(len, self.columns())))
-        self._print(self.columns())
+    def __init__(self, columns: list[str], paths: Sequence[str], classes: Sequence[Any]) -> None:
+        self.columns = columns
+        path, label = (max(len(printable(text)) for text in texts) for texts in (paths, classes))
+        widths = {"path": min(path, _WIDEST_PATH), "start": 8, "end": 8, "label": label}
+        self._widths = [max(len(name), widths.get(name.partition("_")[0], 0)) for name in columns]
+        self._print(columns)
 
-    def result(self, path: str, times: Sequence[float], probabilities: NDArray[Any]) -> None:
-        self._print([path, *self.cells(times, probabilities, 2)])
+    def row(self, record: Record) -> None:
+        if "error" not in record:
+            self._print(self.cells(record, 2))
 
     def _print(self, cells: list[str]) -> None:
         padded = map(str.ljust, map(printable, cells), self._widths)
@@ -81,16 +101,12 @@ class Table(Printer):
 
 
 class Csv(Printer):
-    def header(self) -> None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="surrogateescape")  # a file's name keeps its bytes
-        self._print([*self.columns(), "error"])
+    def __init__(self, columns: list[str], paths: Sequence[str], classes: Sequence[Any]) -> None:
+        self.columns = sorted([*columns, "error"], key=lambda name: name == "familiarity")
+        self._print(self.columns)
 
-    def result(self, path: str, times: Sequence[float], probabilities: NDArray[Any]) -> None:
-        self._print([path, *self.cells(times, probabilities, 4), ""])
-
-    def error(self, path: str, reason: str) -> None:
-        self._print([path, *[""] * (len(self.columns()) - 1), reason])
+    def row(self, record: Record) -> None:
+        self._print(self.cells(record, 4))
 
     def _print(self, cells: list[str]) -> None:
         # A spreadsheet would run "=1+1". Behind "./" a path is text, and is still the same path.
@@ -102,17 +118,9 @@ class Csv(Printer):
 
 
 class JsonLines(Printer):
-    def result(self, path: str, times: Sequence[float], probabilities: NDArray[Any]) -> None:
-        label, share = self.ranked(probabilities)[0]
-        every = (
-            {} if share is None else dict(zip(self.classes, probabilities.tolist(), strict=True))
-        )
-        when = dict(zip(("start", "end"), times, strict=False))
-        line = {"path": path, **when, "label": label, "probability": share, "probabilities": every}
-        print(json.dumps(line), flush=True)
-
-    def error(self, path: str, reason: str) -> None:
-        print(json.dumps({"path": path, "error": reason}), flush=True)
+    def row(self, record: Record) -> None:
+        # Every probability is there, so the further ranks would add nothing.
+        print(json.dumps({name: x for name, x in record.items() if "_" not in name}), flush=True)
 
 
 PRINTERS: dict[str, type[Printer]] = {"table": Table, "csv": Csv, "jsonl": JsonLines}

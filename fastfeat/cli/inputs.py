@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -19,6 +21,8 @@ from fastfeat.model.model import Model
 if TYPE_CHECKING:
     from fastfeat.model.training import Recipe
 
+_READING = ("columns", "audio", "task", "depth")
+
 
 def audio_files(paths: Sequence[str]) -> list[str]:
     """Return the named files and the audio within the named folders."""
@@ -28,9 +32,16 @@ def audio_files(paths: Sequence[str]) -> list[str]:
     return files
 
 
-def dataset(path: str, depth: int, terminal: Terminal) -> Dataset:
-    """Read a folder or a manifest, and pass on what is odd about it."""
-    found = read_dataset(path, depth=depth)
+def dataset(path: str, choices: dict[str, Any], terminal: Terminal) -> Dataset:
+    """Read DATA with the options for it, which leave `choices`, and pass on what is odd."""
+    try:
+        found = read_dataset(path, **{name: choices.pop(name) for name in _READING})
+    except DataError as error:
+        cause, _, option = str(error).partition("run again with ")
+        if not option.startswith("--"):
+            raise
+        command = shlex.join(["fastfeat", *click.get_current_context().meta["arguments"]])
+        raise DataError(f"{cause}run: {command} {option}") from error
     for note in found.notes:
         terminal.note(note)
     return found
@@ -46,10 +57,11 @@ def chosen_splits(data: Dataset, names: list[str] | None) -> Dataset:
     return data.select(names or ["all"])
 
 
-def announce(labels: Sequence[str], terminal: Terminal) -> None:
-    """Say how many clips each class has."""
+def announce(data: Dataset, terminal: Terminal) -> None:
+    """Say what the task is, and how many clips have each label."""
+    labels = chain(*data.labels) if data.task == "tags" else map(str, data.labels)
     counts = ", ".join(f"{label} {count}" for label, count in sorted(Counter(labels).items()))
-    terminal.note(f"Found {len(labels)} clips: {counts}")
+    terminal.note(f"Found {len(data)} clips for the task {data.task}: {counts}")
 
 
 def model_path(path: str) -> str:
@@ -59,7 +71,7 @@ def model_path(path: str) -> str:
     return path
 
 
-def load_classifier(path: str) -> Model:
+def load_labeller(path: str) -> Model:
     """Open a model that can label audio."""
     model = Model.load(model_path(path))
     if not model.head:
@@ -68,10 +80,17 @@ def load_classifier(path: str) -> Model:
 
 
 def recipe(
-    preset: str | None, settings: dict[str, Any], seed: int, encoder: str | None = None
+    preset: str | None,
+    settings: dict[str, Any],
+    seed: int,
+    encoder: str | None = None,
+    noise: Sequence[str] = (),
+    task: str = "classes",
 ) -> Recipe:
     """Return what the options say to train with."""
     from fastfeat.model.training import Recipe  # predicting need not load the trainer
 
     shared = Model.load(model_path(encoder)).encoder if encoder else None
-    return Recipe.of(preset or "default", settings, shared, seed)
+    return Recipe.of(
+        preset or "default", settings, shared, seed, noise and audio_files(noise), task
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -29,7 +30,14 @@ class _Commands(click.Group):
     def list_commands(self, context: click.Context) -> list[str]:
         return list(self.commands)  # in the order that a newcomer needs them
 
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        context.meta["arguments"] = list(args)  # so that an error can show the command to run
+        return super().parse_args(context, args)
+
     def invoke(self, context: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # pipes on Windows have an older code page
+                stream.reconfigure(encoding="utf-8", errors="surrogateescape")
         try:
             return super().invoke(context)
         except BrokenPipeError:
@@ -68,9 +76,9 @@ def demo(**arguments: Any) -> None:
 @click.argument("data")
 @options.output("MODEL")
 @options.splits("--split", help="The manifest's splits to train on, as in train,valid; or all.")
-@options.together(options.depth, options.encoder, options.recipe, options.running)
+@options.together(options.reading, options.encoder, options.noise, options.recipe, options.running)
 def train(**arguments: Any) -> None:
-    """Train a classifier.
+    """Train a classifier or a tagger.
 
     DATA is a folder with one subfolder a class, or a CSV manifest with the columns path and
     label, and optionally group, split, start and end.
@@ -85,10 +93,10 @@ def train(**arguments: Any) -> None:
 @click.option("--top", type=click.IntRange(1), default=1, help="Show this many labels a clip.")
 @click.option(
     "--min-probability",
-    type=click.FloatRange(0, 1),
-    default=0.0,
-    help="Leave labels below this probability empty.",
+    type=float,
+    help="Leave labels below this probability empty. For tags it replaces the thresholds.",
 )
+@click.option("--always-label", is_flag=True, help="Label unfamiliar audio too.")
 @click.option("--timeline", is_flag=True, help="Label each stretch of a long recording.")
 @click.option("--segment", type=float, help="Seconds in a stretch.  [default: the model's]")
 @click.option("--hop", type=float, help="Seconds from one stretch's start to the next.")
@@ -109,7 +117,7 @@ def predict(**arguments: Any) -> None:
 @options.splits("--test", help="The splits to score.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--report", metavar="FILE.html", help="Also write a self-contained page.")
-@options.together(options.depth, options.encoder, options.recipe, options.running)
+@options.together(options.reading, options.encoder, options.noise, options.recipe, options.running)
 def evaluate(**arguments: Any) -> None:
     """Measure accuracy on held-out clips. DATA is as for train."""
     _run("evaluating", arguments)

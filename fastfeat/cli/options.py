@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import json
 import re
-import tempfile
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -87,6 +87,19 @@ depth = click.option(
     default=1,
     help="Folder levels in a label: 2 gives Electronic/House.",
 )
+reading = together(
+    click.option(
+        "--task",
+        type=click.Choice(["classes", "tags"]),
+        help="One label a clip, or any number.  [default: as the data suggest]",
+    ),
+    click.option("--columns", metavar="path=A,label=B", help="Which heading holds what."),
+    click.option("--audio", metavar="DIR", help="Where a manifest's files are."),
+    depth,
+)
+noise = click.option(
+    "--noise", metavar="PATH", multiple=True, help="Recordings of your site's noise, to train with."
+)
 jobs = click.option("--jobs", "-j", type=click.IntRange(1, 1024), help="Cores.  [default: all]")
 quiet = click.option("--quiet", "-q", is_flag=True, help="Show warnings and errors only.")
 running = together(
@@ -164,7 +177,10 @@ def check_output(path: str, inputs: Sequence[Any]) -> None:
             return
         if path.lower().endswith((*AUDIO_SUFFIXES, ".csv")):  # as after -o *.wav
             raise click.UsageError(f"{path} looks like audio or a manifest; write to another file")
+    # Not with tempfile, which on Windows tries an unwritable folder two billion times.
+    probe = target.resolve().with_name(f".fastfeat-{secrets.token_hex(6)}.tmp")
     try:
-        tempfile.TemporaryFile(dir=target.resolve().parent).close()
+        probe.touch(exist_ok=False)
+        probe.unlink()
     except OSError as error:
         raise FastfeatError(f"{path}: cannot write in its folder ({error.strerror})") from error

@@ -9,11 +9,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from fastfeat import __version__
 from fastfeat.cli import plots
 from fastfeat.cli.inspecting import listening, setting_lines
+from fastfeat.cli.summaries import by_label, confused_pairs, findings
 from fastfeat.evaluation.results import Evaluation
 from fastfeat.storage import replacing
 
 _MISTAKES = 20
-_WIDEST_CONFUSION = 100  # classes
+_WIDEST_CONFUSION = 30  # classes
 
 
 def write_report(evaluation: Evaluation, data: str, path: str) -> None:
@@ -25,6 +26,7 @@ def write_report(evaluation: Evaluation, data: str, path: str) -> None:
         trim_blocks=True,
     )
     environment.filters["percent"] = "{:.1%}".format
+    environment.filters["labels"] = lambda x: "; ".join(map(str, x)) if isinstance(x, tuple) else x
     encoder = evaluation.model.encoder
     picture = plots.as_bytes(plots.draw(encoder.parts()))
     wrong = [one for one in evaluation.predictions() if one.label != one.prediction]
@@ -32,10 +34,15 @@ def write_report(evaluation: Evaluation, data: str, path: str) -> None:
     worst: dict[object, object] = {}
     for row in (one.to_json() for one in wrong):  # repeats meet the same clip again
         worst.setdefault((row["path"], row.get("start")), row)
+    has_classes = evaluation.model.task == "classes"
     page = environment.get_template("report.html").render(
         evaluation=evaluation,
         metrics=evaluation.metrics,
         data=data,
+        findings=findings(evaluation),
+        by_label=by_label(evaluation),
+        pairs=confused_pairs(evaluation) if has_classes else None,
+        has_classes=has_classes,
         version=__version__,
         names=[str(name) for name in evaluation.model.classes],
         shows_confusion=len(evaluation.model.classes) <= _WIDEST_CONFUSION,

@@ -15,17 +15,16 @@ from fastfeat.model.model import Model
 from fastfeat.parallel.runner import Runner
 
 
-def train(
-    data: str, output: str, split: list[str] | None, depth: int, job: Job, **choices: Any
-) -> None:
+def train(data: str, output: str, split: list[str] | None, job: Job, **choices: Any) -> None:
     started = time.perf_counter()
     with job.start() as (terminal, runner):
-        recipe, found = inputs.recipe(**choices), inputs.dataset(data, depth, terminal)
+        found = inputs.dataset(data, choices, terminal)
+        recipe = inputs.recipe(**choices, task=found.task)
         chosen = inputs.chosen_splits(found, split)
         check_output(output, [data, choices["encoder"], *map(source_file, found.clips)])
-        inputs.announce(chosen.labels, terminal)
+        inputs.announce(chosen, terminal)
         model = training.train(recipe, chosen, runner)
-    _save(model, output, f"{len(model.classes)} classes", len(chosen), runner, started)
+    _save(model, output, f"{len(model.classes)} {model.task}", len(chosen), runner, started)
 
 
 def learn(paths: list[str], output: str, job: Job, **choices: Any) -> None:

@@ -33,6 +33,7 @@ class Dataset:
     folds: list[str]
     task: str = "classes"
     notes: list[str] = field(default_factory=list)  # lines to show the user
+    tags: list[Any] = field(default_factory=list)  # to keep even if no clip has them
     # Where each clip stood before `take`; and, once `opened`, the rate and length that it claims.
     rows: list[int] = field(default_factory=list, compare=False, repr=False)
     rates: list[int] = field(default_factory=list, repr=False)

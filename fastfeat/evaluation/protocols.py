@@ -3,29 +3,23 @@
 from __future__ import annotations
 
 import time
-import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
-from fastfeat.audio.recording import Recording
-from fastfeat.audio.segments import equal_spans, find_sound
+from fastfeat.audio.degrading import CONDITIONS
 from fastfeat.data.dataset import Dataset, Indices, source_file
-from fastfeat.data.folds import groups_per_class, linked_groups
+from fastfeat.data.folds import Split, has_groups, linked_groups
 from fastfeat.errors import DataError
+from fastfeat.evaluation.relatives import Relatives
 from fastfeat.evaluation.results import Evaluation, Fold
-from fastfeat.model.classes import ClassTargets
 from fastfeat.model.model import Model
+from fastfeat.model.tasks import targets_of
 from fastfeat.model.training import Recipe, train
-from fastfeat.parallel.runner import Cached, Runner
-
-Split = tuple[Indices, Indices]  # kept, held out
-
-
-@dataclass(frozen=True)
-class _Identity:
-    fingerprint: int
+from fastfeat.parallel.runner import Runner
 
 
 def cross_validate(
@@ -38,42 +32,60 @@ def cross_validate(
 ) -> Evaluation:
     """Score a recipe in stratified folds.
 
-    Excerpts of one file and identical clips always share a fold; so do groups, unless ignored.
+    Excerpts of one file and identical clips always share a fold. So do groups, unless they are
+    ignored; where there are none, they are guessed.
     """
     started = time.perf_counter()
     if ignore_groups:
         data = replace(data, groups=[None] * len(data))
-    targets = ClassTargets.of(data.labels)
-    _units(data, targets, n_folds)  # before the slow work
-    usable, fingerprints = _identified(data, runner)
+    targets = targets_of(data)
+    targets.folds(_units(data), n_folds, 0)  # to fail before the slow work
+    relatives = Relatives.of(data, runner, guess=not ignore_groups)
+    usable, notes = relatives.data, relatives.remarks()
     targets = targets.take(data.find(usable))
-    units = _units(usable, targets, n_folds, fingerprints)
-    draws = [grouped_folds(targets.codes, units, n_folds, recipe.seed + r) for r in range(repeats)]
-    by = "group" if any(group is not None for group in usable.groups) else "file"
+    units = _units(usable, relatives.fingerprints, *relatives.guesses.values())
+    if notes:  # a guess should not stop the user, who named no groups
+        n_folds = max(2, min(n_folds, units.max() + 1))
+    draws = [targets.folds(units, n_folds, recipe.seed + repeat) for repeat in range(repeats)]
+    by = "group" if has_groups(usable) or notes else "file"
     protocol = f"{n_folds} stratified folds by {by}" + f", {repeats} times" * (repeats > 1)
-    return _evaluation(protocol, _run(recipe, usable, draws, runner), recipe, runner, started, [])
+    folds = _run(recipe, usable, draws, runner)
+    return _evaluation(protocol, folds, recipe, runner, started, notes)
 
 
-def train_and_test(
-    recipe: Recipe, data: Dataset, runner: Runner, training: Indices, testing: Indices
+def score_splits(
+    recipe: Recipe, data: Dataset, runner: Runner, splits: Sequence[Split]
 ) -> Evaluation:
-    """Train a recipe on some of the clips, and score others."""
-    started, data = time.perf_counter(), data.take([*training, *testing])
-    for missing in sorted(set(data.labels) - set(data.labels[: len(training)])):
-        raise DataError(f"the class {missing!r} has no clips on the training side; add some")
-    usable, fingerprints = _identified(data, runner)
-    is_training = data.find(usable) < len(training)
-    ClassTargets.of(data.labels).take(data.find(usable)[is_training])
-    kept, held = np.flatnonzero(is_training), np.flatnonzero(~is_training)
-    if not len(held):
-        raise DataError("none of the test clips can be used")
-    copies = np.isin(np.take(fingerprints, held), np.take(fingerprints, kept)).sum()
-    notes = [f"{copies} test clips are identical to training clips, which flatters the result"]
-    notes = notes if copies else []
-    for note in notes:
-        runner.warn(note)
+    """Train and score on sides that the user has chosen, and say what those sides share."""
+    started, used = time.perf_counter(), np.unique(np.concatenate([*chain(*splits)]))
+    data, splits = data.take(used), [tuple(map(used.searchsorted, split)) for split in splits]
+    targets = targets_of(data)
+    for kept, _ in splits if data.task == "classes" else []:
+        for missing in np.delete(targets.classes, targets.codes[kept]).tolist():
+            raise DataError(f"the class {missing!r} has no clips on the training side; add some")
+    relatives = Relatives.of(data, runner, guess=True)
+    places = data.find(relatives.data)
+    splits = [tuple(np.flatnonzero(np.isin(places, side)) for side in split) for split in splits]
+    relations = {
+        "are identical to training clips": linked_groups(relatives.fingerprints),
+        "share a group or a file with training clips": _units(relatives.data),
+        **{
+            f"form a group with training clips, as {what}": linked_groups(keys)
+            for what, keys in relatives.guesses.items()
+        },
+    }
+    notes = []
+    for relation, units in relations.items():
+        if count := sum(np.isin(units[held], units[kept]).sum() for kept, held in splits):
+            notes.append(f"{count} test clips {relation}, which flatters the result")
+            runner.warn(notes[-1])
+    for kept, held in splits:
+        targets.take(places[kept])
+        if not len(held):
+            raise DataError("none of the test clips can be used")
     protocol = f"trained on {len(kept)} clips, tested on {len(held)}"
-    folds = _run(recipe, usable, [[(kept, held)]], runner)
+    protocol = f"the {len(splits)} given folds" if splits[1:] else protocol
+    folds = _run(recipe, relatives.data, [splits], runner)
     return _evaluation(protocol, folds, recipe, runner, started, notes)
 
 
@@ -81,27 +93,24 @@ def score_model(model: Model, data: Dataset, runner: Runner) -> Evaluation:
     """Score a trained model, leaving out the clips that it was trained on."""
     started = time.perf_counter()
     known = {str(name): name for name in model.classes.tolist()}
-    for unknown in sorted(set(map(str, data.labels)) - known.keys()):
-        raise DataError(f"the model has no class {unknown!r}; it knows {', '.join(known)}")
-    data = replace(data, labels=[known[str(label)] for label in data.labels])
-    usable, fingerprints = _identified(data, runner)
-    unseen = usable.take(np.flatnonzero(~np.isin(fingerprints, model.fingerprints)))
+
+    def own(label: object) -> Any:
+        if isinstance(label, tuple):
+            return tuple(map(own, label))
+        if str(label) not in known:
+            raise DataError(f"the model has no class {label!r}; it knows {', '.join(known)}")
+        return known[str(label)]
+
+    data = replace(data, labels=list(map(own, data.labels)))
+    relatives = Relatives.of(data, runner, guess=False)
+    usable = relatives.data
+    unseen = usable.take(np.flatnonzero(~np.isin(relatives.fingerprints, model.fingerprints)))
     if not unseen:
         raise DataError("the model was trained on all the clips; score other clips, or use folds")
     left_out = len(usable) - len(unseen)
     notes = [f"Left out {left_out} clips that the model was trained on"] if left_out else []
     protocol, fold = f"a trained model, tested on {len(unseen)} clips", _fold(model, unseen, runner)
     return replace(_evaluation(protocol, [fold], None, runner, started, notes), left_out=left_out)
-
-
-def grouped_folds(labels: Indices, groups: Indices, n_folds: int, seed: int) -> list[Split]:
-    """Return stratified splits with each group in a single fold."""
-    from sklearn.model_selection import StratifiedGroupKFold  # slow to import
-
-    # Renumbering is the shuffle: some scikit-learn releases lose the stratification in theirs.
-    shuffled = np.random.default_rng(seed).permutation(groups.max() + 1)[groups]
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about rare classes
-        return list(StratifiedGroupKFold(n_folds).split(labels, labels, shuffled))
 
 
 def _run(
@@ -113,17 +122,18 @@ def _run(
         for number, (kept, held) in enumerate(splits):
             runner.progress("Folds", len(folds), total)
             model = train(replace(recipe, seed=recipe.seed + repeat), data.take(kept), runner)
-            fold = _fold(model, data.take(held), runner)
+            fold = _fold(model, data.take(held), runner, degrade=not repeat)
             folds.append(replace(fold, repeat=repeat, number=number))
     runner.progress("Folds", total, total)
     return folds
 
 
-def _fold(model: Model, held: Dataset, runner: Runner) -> Fold:
-    probabilities = model.predict_proba(held.clips, runner)
-    if np.isnan(probabilities).any():
+def _fold(model: Model, held: Dataset, runner: Runner, degrade: bool = True) -> Fold:
+    conditions = CONDITIONS if degrade and model.task == "classes" else ()
+    answers = [model.answer(held, runner, condition) for condition in (None, *conditions)]
+    if any(np.isnan(answer.probabilities).any() for answer in answers):
         raise DataError("a clip changed or fell silent during the evaluation; remove it and rerun")
-    return Fold(model, held, probabilities)
+    return Fold(model, held, answers[0], dict(zip(conditions, answers[1:], strict=True)))
 
 
 def _evaluation(
@@ -140,42 +150,5 @@ def _evaluation(
     return Evaluation(protocol, folds, is_shared, skipped, seconds, notes)
 
 
-def _identified(data: Dataset, runner: Runner) -> tuple[Dataset, list[int]]:
-    """Return the clips that have sound, and their fingerprints, before any fold is drawn."""
-    data = data.opened(runner)
-    found = dict(runner.each("Listening", _identify, data.recordings(), Cached(_Identity, list)))
-    if not found:
-        raise DataError("none of the clips can be used")
-    return data.take(found), [identity.fingerprint for identity in found.values()]
-
-
-def _identify(recording: Recording) -> _Identity:
-    has_sound = False
-    for span in equal_spans(recording.blocks(identify=True), 2**16):
-        has_sound = has_sound or find_sound(span, recording.own_rate) is not None
-    if not has_sound:
-        raise recording.silence_error()
-    return _Identity(recording.fingerprint)
-
-
-def _units(data: Dataset, targets: ClassTargets, n_folds: int, *more: Sequence[int]) -> Indices:
-    """Number the sets of clips that must stay together, and check that there are enough."""
-    units = linked_groups(data.groups, [source_file(clip) for clip in data.clips], *more)
-    names = targets.classes.tolist()
-    sizes, spans = np.bincount(targets.codes), groups_per_class(targets.codes, units)
-    if sizes.min() < n_folds:
-        raise DataError(
-            f"the class {names[sizes.argmin()]!r} has {sizes.min()} clips, fewer than the "
-            f"{n_folds} folds; add clips, or use fewer folds"
-        )
-    if units.max() + 1 < n_folds:
-        raise DataError(
-            f"there are {units.max() + 1} groups or distinct files, fewer than the {n_folds} "
-            "folds; use fewer folds, or --ignore-groups"
-        )
-    if spans.min() < 2:
-        raise DataError(
-            f"all clips of the class {names[spans.argmin()]!r} are of one group or file, so none "
-            "can be held out; add another, or use --ignore-groups"
-        )
-    return units
+def _units(data: Dataset, *more: Sequence[Hashable | None]) -> Indices:
+    return linked_groups(data.groups, [source_file(clip) for clip in data.clips], *more)

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from fastfeat.audio.reading import Clip, Excerpt, clip_name
 from fastfeat.data.dataset import Dataset
 from fastfeat.errors import AudioError
-from fastfeat.model.classes import ClassMetrics
+from fastfeat.model.classes import Answer
 from fastfeat.model.model import Model
-from fastfeat.model.scorers import Scores
+from fastfeat.model.tasks import Metrics
 
 
 @dataclass(frozen=True)
@@ -36,26 +34,25 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Fold:
-    """Held-out clips, the model that was fitted without them, and its probabilities for them."""
+    """Held-out clips, the model that was fitted without them, and its answer for them."""
 
     model: Model
     held: Dataset
-    probabilities: Scores
+    answer: Answer
+    degraded: dict[str, Answer]  # for the same clips under other conditions
     repeat: int = 0
     number: int = 0
 
-    @property
-    def accuracy(self) -> float:
-        return float(np.mean([one.label == one.prediction for one in self.predictions()]))
+    @cached_property
+    def score(self) -> float:
+        """The task's main figure: accuracy, or mean average precision."""
+        return _metrics([self]).score
 
     def predictions(self) -> list[Prediction]:
         """Return one for each clip."""
-        guesses = self.model.classes[self.probabilities.argmax(axis=1)].tolist()
-        rows = zip(self.held.clips, self.held.labels, guesses, self.probabilities, strict=True)
-        return [
-            Prediction(clip, self.repeat, self.number, label, guess, float(row.max()))
-            for clip, label, guess, row in rows
-        ]
+        guesses = self.model.labeller.guesses(self.answer.probabilities)
+        rows = zip(self.held.clips, self.held.labels, guesses, strict=True)
+        return [Prediction(clip, self.repeat, self.number, own, *x) for clip, own, x in rows]
 
 
 @dataclass(frozen=True)
@@ -81,11 +78,17 @@ class Evaluation:
         return sum(len(fold.held) for fold in self.folds if fold.repeat == 0)
 
     @cached_property
-    def metrics(self) -> ClassMetrics:
-        assert self.model.head
-        labels = [label for fold in self.folds for label in fold.held.labels]
-        probabilities = np.concatenate([fold.probabilities for fold in self.folds])
-        return self.model.head.metrics(labels, probabilities, self.n_clips)
+    def metrics(self) -> Metrics:
+        return _metrics(self.folds)
+
+    @cached_property
+    def degraded(self) -> dict[str, float]:
+        """The main figure under each condition, in the first repeat."""
+        first = [fold for fold in self.folds if fold.degraded]
+        return {
+            name: _metrics([replace(fold, answer=fold.degraded[name]) for fold in first]).score
+            for name in self.folds[0].degraded
+        }
 
     def predictions(self) -> list[Prediction]:
         """Return one for each clip in each repeat."""
@@ -96,7 +99,9 @@ class Evaluation:
         plain = ("seconds", "protocol", "shared_encoder", "left_out", "notes")
         return {
             **asdict(self.metrics),
-            "folds": [fold.accuracy for fold in self.folds],
+            "folds": [fold.score for fold in self.folds],
+            **{f"accuracy_in_{name}": score for name, score in self.degraded.items()},
+            "task": self.model.task,
             "labels": self.model.classes.tolist(),
             **{name: getattr(self, name) for name in plain},
             "preset": self.model.encoder.preset,
@@ -104,3 +109,9 @@ class Evaluation:
             "skipped": [{"path": error.clip, "error": error.reason} for error in self.skipped],
             "clips": [prediction.to_json() for prediction in self.predictions()],
         }
+
+
+def _metrics(folds: list[Fold]) -> Metrics:
+    parts = [(fold.model.labeller, fold.held.labels, fold.answer) for fold in folds]
+    n_clips = sum(len(fold.held) for fold in folds if fold.repeat == folds[0].repeat)
+    return folds[0].model.labeller.metrics(parts, n_clips)

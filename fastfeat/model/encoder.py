@@ -19,6 +19,7 @@ from fastfeat.audio.decoders.sources import Samples
 from fastfeat.audio.front_end import Spectrogram, view_spectrograms
 from fastfeat.audio.reading import MAX_RATE, MIN_RATE
 from fastfeat.audio.recording import MIN_SECONDS, Recording
+from fastfeat.audio.salience import EVENT_SHARE
 from fastfeat.audio.segments import Segment, equal_spans, find_sound
 from fastfeat.errors import SettingError
 from fastfeat.kernels.scaling import Floats
@@ -51,6 +52,7 @@ class Encoder:
     segment_seconds: float
     typical_seconds: float  # of a training clip, up to a segment
     views: Sequence[PatchView | NetworkView] = ()  # none until they are learned
+    event_share: float | None = EVENT_SHARE  # see `salience`
 
     def segments(self, blocks: Iterable[Samples]) -> Iterator[Segment]:
         """Cut samples at the band's rate into segments, and yield those that have sound."""
@@ -87,8 +89,7 @@ class Encoder:
     @cached_property
     def n_features(self) -> int:
         """The length of a row, found by running the whole path on a moment of noise."""
-        noise = np.random.default_rng(0).standard_normal(1024, np.float32)
-        return self._encode([Segment(0, 0, 0, noise)])[0].features.shape[1]
+        return self._encode([trial_segment()])[0].features.shape[1]
 
     def cautions(self, recording: Recording) -> Iterator[str]:
         """Yield the reasons to trust a result for this recording less than usual."""
@@ -97,6 +98,10 @@ class Encoder:
                 f"at {recording.seconds:.2g} s it is far shorter than the model's "
                 f"{self.typical_seconds:.3g} s segments, so the result is less reliable"
             )
+        yield from self.narrowness(recording)
+
+    def narrowness(self, recording: Recording) -> Iterator[str]:
+        """Yield a caution if the recording's rate cannot hold much of the band."""
         if USABLE_SHARE * recording.own_rate < _FAR_NARROWER * self.band.fmax:
             yield (
                 f"it holds nothing above {recording.own_rate / 2:,.0f} Hz, a far narrower band "
@@ -121,7 +126,8 @@ class Encoder:
     def to_state(self) -> State:
         saved = {"settings": self.settings.to_json(), "band": asdict(self.band)}
         lengths = {"segment_seconds": self.segment_seconds, "typical_seconds": self.typical_seconds}
-        return {"preset": self.preset, **saved, **lengths, "views": self.view_states()}
+        learned = {"views": self.view_states(), "event_share": self.event_share}
+        return {"preset": self.preset, **saved, **lengths, **learned}
 
     @classmethod
     def from_state(cls, state: State) -> Encoder:
@@ -131,9 +137,16 @@ class Encoder:
         segment = checks.number("its segment", state["segment_seconds"], *SEGMENT_SECONDS)
         typical = checks.number("its clips' length", state["typical_seconds"], MIN_SECONDS, segment)
         views = fitted_views(settings, state["views"])
-        encoder = cls(str(state["preset"]), settings, band, segment, typical, views)
+        share = state["event_share"]
+        share = None if share is None else checks.number("its event_share", share, 0, 0.99)
+        encoder = cls(str(state["preset"]), settings, band, segment, typical, views, share)
         checks.whole("its number of features", encoder.n_features)  # so the parts fit together
         return encoder
+
+
+def trial_segment() -> Segment:
+    """Return a moment of noise."""
+    return Segment(0, 0, 0, np.random.default_rng(0).standard_normal(1024, np.float32))
 
 
 def fitted_views(settings: Settings, states: list[list[State]]) -> list[PatchView | NetworkView]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,11 +19,14 @@ from sklearn.base import (
 from sklearn.utils.validation import check_is_fitted
 
 from fastfeat import checks
-from fastfeat.data.dataset import Dataset
-from fastfeat.errors import AudioError, SettingError
+from fastfeat.data.dataset import Dataset, as_clips
+from fastfeat.data.folders import find_audio
+from fastfeat.errors import AudioError, DataError, SettingError
 from fastfeat.kernels.scaling import Floats
+from fastfeat.model.classes import Answer
 from fastfeat.model.model import Model, Timeline
 from fastfeat.model.scorers import Scores
+from fastfeat.model.tags import TagHead
 from fastfeat.model.training import Recipe, learn, train
 from fastfeat.parallel.runner import Progress, Runner
 from fastfeat.storage import Saveable, State, StrPath
@@ -77,10 +82,10 @@ class _AudioEstimator(Saveable, BaseEstimator):
         estimator.model_ = model
         return estimator
 
-    def _fit(self, job: Any, data: Dataset, encoder: Any = None) -> Self:
+    def _fit(self, job: Any, data: Dataset, encoder: Any = None, noise: Any = ()) -> Self:
         state = self.random_state
         seed = state if isinstance(state, Integral) else checks.generator(state).integers(2**31)
-        recipe = Recipe.of(self.preset, self.settings, encoder, int(seed) % 2**31)
+        recipe = Recipe.of(self.preset, self.settings, encoder, int(seed) % 2**31, noise, data.task)
         runner = self._runner()
         self.model_ = job(recipe, data, runner)
         self.skipped_ = list(runner.skipped.values())
@@ -116,20 +121,14 @@ class AudioEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _AudioEsti
         return self.model_.encoder.n_features
 
 
-class AudioClassifier(ClassifierMixin, _AudioEstimator):
-    """Learn features and a classifier from labelled clips.
-
-    The options are those of `AudioEncoder`. `encoder` is a fitted one, whose features and preset
-    are then used as they are. With `on_error="skip"` a bad clip is left out of training, and is
-    None in `predict` and NaN in `predict_proba`.
-    """
-
+class _Labeller(ClassifierMixin, _AudioEstimator):
     def __init__(
         self,
         preset: str = "default",
         *,
         settings: Mapping[str, Any] | None = None,
         encoder: AudioEncoder | None = None,
+        noise: Any = None,
         on_error: str = "raise",
         cache: StrPath | None = None,
         progress: Progress | None = None,
@@ -138,18 +137,10 @@ class AudioClassifier(ClassifierMixin, _AudioEstimator):
     ) -> None:
         super().__init__(preset, settings=settings, on_error=on_error, cache=cache)
         self.progress, self.n_jobs, self.random_state = progress, n_jobs, random_state
-        self.encoder = encoder
+        self.encoder, self.noise = encoder, noise
 
     def __sklearn_clone__(self) -> Self:
         return super().__sklearn_clone__().set_params(encoder=self.encoder)  # still fitted
-
-    def fit(self, X: Iterable[Any], y: Iterable[Any], groups: Iterable[Any] | None = None) -> Self:
-        """Train on clips and their labels. Clips of one group stay together when it calibrates."""
-        if self.encoder is not None and not hasattr(self.encoder, "model_"):
-            raise SettingError("encoder must be a fitted AudioEncoder, as fastfeat.load returns")
-        return self._fit(
-            train, Dataset.of(X, y, groups), self.encoder and self.encoder.model_.encoder
-        )
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -167,8 +158,50 @@ class AudioClassifier(ClassifierMixin, _AudioEstimator):
         return self._fitted().predict_proba(X, self._runner())
 
     def predict(self, X: Iterable[Any]) -> NDArray[Any]:
-        """Return the likeliest label of each clip."""
+        """Return each clip's likeliest label or, for tags, a row of 0 and 1."""
         return self._fitted().predict(X, self._runner())
+
+    def predict_each(self, clips: Iterable[Any]) -> Iterator[Scores | AudioError]:
+        """Yield each clip's probabilities, or its error, as soon as they are known."""
+        answers = self._fitted().answers(clips, self._runner())
+        return (x if isinstance(x, AudioError) else x.probabilities for x in answers)
+
+    def timelines(
+        self, clips: Iterable[Any], *, segment: float | None = None, hop: float | None = None
+    ) -> Iterator[Timeline | AudioError]:
+        """Yield a timeline, or the error, for each clip: see `Model.timelines`."""
+        return self._fitted().timelines(clips, self._runner(), segment=segment, hop=hop)
+
+    def _train(self, data: Dataset) -> Self:
+        if self.encoder is not None and not hasattr(self.encoder, "model_"):
+            raise SettingError("encoder must be a fitted AudioEncoder, as fastfeat.load returns")
+        shared = self.encoder and self.encoder.model_.encoder
+        return self._fit(
+            train, data, shared, () if self.noise is None else _noise_clips(self.noise)
+        )
+
+
+class AudioClassifier(_Labeller):
+    """Learn features and a classifier from labelled clips.
+
+    The options are those of `AudioEncoder`. `encoder` is a fitted one, whose features and preset
+    are then used as they are. `noise` is a file, a folder or a list of clips of the noise that the
+    model will meet. With `on_error="skip"` a bad clip is left out of training, and is None in
+    `predict` and NaN in `predict_proba`.
+    """
+
+    def fit(self, X: Iterable[Any], y: Iterable[Any], groups: Iterable[Any] | None = None) -> Self:
+        """Train on clips and their labels. Clips of one group stay together when it calibrates."""
+        return self._train(Dataset.of(X, y, groups))
+
+    @property
+    def min_familiarity_(self) -> float:
+        """A clip below this is unfamiliar."""
+        return self._fitted().min_familiarity
+
+    def familiarity(self, X: Iterable[Any]) -> Scores:
+        """Return how like the training audio each clip is, from 0 to 1."""
+        return self._fitted().familiarity(X, self._runner())
 
     def score(self, X: Iterable[Any], y: Any, sample_weight: Any = None) -> float:
         """Return the share of clips that get their label. One that is skipped does not."""
@@ -176,12 +209,50 @@ class AudioClassifier(ClassifierMixin, _AudioEstimator):
         is_right = self.predict(data.clips).astype(object) == np.array(data.labels, object)
         return float(np.average(is_right, weights=sample_weight))
 
-    def predict_each(self, clips: Iterable[Any]) -> Iterator[Scores | AudioError]:
-        """Yield each clip's probabilities, or its error, as soon as they are known."""
-        return self._fitted().predict_each(clips, self._runner())
 
-    def timelines(
-        self, clips: Iterable[Any], *, segment: float | None = None, hop: float | None = None
-    ) -> Iterator[Timeline | AudioError]:
-        """Yield a timeline, or the error, for each clip: see `Model.timelines`."""
-        return self._fitted().timelines(clips, self._runner(), segment=segment, hop=hop)
+class AudioTagger(_Labeller):
+    """Learn which of several tags a clip has. The options are those of `AudioClassifier`.
+
+    `y` has a list of tags for each clip, or is a matrix of 0 and 1 with a column for each tag.
+    """
+
+    def fit(self, X: Iterable[Any], y: Any, groups: Iterable[Any] | None = None) -> Self:
+        """Train on clips and their tags."""
+        labels, names = _as_tags(y, None)
+        return self._train(replace(Dataset.of(X, labels, groups), task="tags", tags=names))
+
+    @property
+    def thresholds_(self) -> Scores:
+        """The probability from which each tag is given."""
+        return cast("TagHead", self._fitted().head).thresholds
+
+    def score(self, X: Iterable[Any], y: Any) -> float:
+        """Return the mean average precision over the tags that any of these clips has."""
+        model, data = self._fitted(), Dataset.of(X, _as_tags(y, self.classes_.tolist())[0])
+        answer = Answer(np.nan_to_num(self.predict_proba(data.clips)), None)
+        return model.labeller.metrics([(model.head, data.labels, answer)], len(data)).score
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = None  # or `cv=5` would try to stratify the lists of tags
+        tags.classifier_tags.multi_label = tags.target_tags.multi_output = True
+        return tags
+
+
+def _as_tags(y: Any, known: list[Any] | None) -> tuple[list[Any], list[Any]]:
+    """Return each clip's tags and, if `y` is a matrix, the names of its columns."""
+    names = list(getattr(y, "columns", ()))
+    rows = y.toarray() if hasattr(y, "toarray") else np.asarray(y) if names else list(y)
+    lengths = {len(row) if isinstance(row, list | tuple | np.ndarray) else 0 for row in rows}
+    if len(lengths) != 1 or 0 in lengths or not np.isin(np.array(rows, object), [0, 1]).all():
+        return list(rows), []
+    names = names or known or list(range(lengths.pop()))
+    return [[name for name, cell in zip(names, row, strict=True) if cell] for row in rows], names
+
+
+def _noise_clips(noise: Any) -> list[Any]:
+    given = as_clips([noise] if isinstance(noise, str | os.PathLike) else noise)
+    found = (find_audio(x) if isinstance(x, str | os.PathLike) else [x] for x in given)
+    if not (clips := [clip for part in found for clip in part]):
+        raise DataError("noise holds no audio files")
+    return clips

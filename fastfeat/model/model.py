@@ -12,20 +12,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastfeat import checks
+from fastfeat.audio.degrading import under
 from fastfeat.audio.recording import MIN_SECONDS, Recording
 from fastfeat.audio.salience import FAINT_DB, weighted_mean
 from fastfeat.audio.segments import Segment, equal_spans, sliding_spans
 from fastfeat.data.dataset import Dataset
 from fastfeat.errors import AudioError, ModelFileError
 from fastfeat.kernels.scaling import Floats
-from fastfeat.model.classes import ClassHead
+from fastfeat.model.classes import Answer
 from fastfeat.model.encoder import Encoder, Row
+from fastfeat.model.familiarity import MIN_FAMILIARITY
 from fastfeat.model.scorers import Foreign, Scores
 from fastfeat.model.settings import SEGMENT_SECONDS
+from fastfeat.model.tasks import HEADS, Head
 from fastfeat.parallel.runner import Cached, Runner
 from fastfeat.storage import State, StrPath, blaming, checked_array, read_model, write_model
 
 RowValues = Callable[[Floats], NDArray[Any]]
+
+_TITLE = "Classifying"
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class Timeline:
     starts: NDArray[np.float64]
     ends: NDArray[np.float64]
     probabilities: Scores
+    familiarity: Scores | None
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ class Model:
     """
 
     encoder: Encoder
-    head: ClassHead | None = None
+    head: Head | None = None
     fingerprints: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
     @classmethod
@@ -73,40 +79,62 @@ class Model:
         return self.head.kind if self.head else "AudioEncoder"
 
     @property
+    def task(self) -> str:
+        """The question that it answers: "classes" or "tags"."""
+        return self.labeller.task
+
+    @property
+    def min_familiarity(self) -> float:
+        """A clip below this is unfamiliar."""
+        return MIN_FAMILIARITY if self.labeller.familiarity else 0.0
+
+    @property
     def classes(self) -> NDArray[Any]:
         """The labels, sorted."""
-        return self._head.classes
+        return self.labeller.classes
 
     def embed(self, clips: Iterable[Any], runner: Runner | None = None) -> Floats:
         """Return (clips, features): each clip's mean row, or NaN if it is skipped."""
         recordings = Dataset.of(clips).recordings()
         features = np.full((len(recordings), self.encoder.n_features), np.nan, np.float32)
-        task, cached = partial(self._pool, np.asarray), Cached(_Pooled, self.encoder.key)
+        task, cached = partial(self._pool, np.asarray, None), Cached(_Pooled, self._key)
         for index, pooled in (runner or Runner()).each("Encoding", task, recordings, cached):
             features[index] = pooled.mean
         return features
 
+    def answer(
+        self, data: Dataset, runner: Runner | None = None, condition: str | None = None
+    ) -> Answer:
+        """Return the answer for a table's clips, perhaps as heard in "noise" or in a "room"."""
+        head, cached = self.labeller, self._cached(_Pooled, condition)
+        means = np.full((len(data), head.n_values), np.nan)
+        task = partial(self._pool, head.values, condition)
+        for index, pooled in (runner or Runner()).each(_TITLE, task, data.recordings(), cached):
+            means[index] = pooled.mean
+        return head.answer(means)
+
     def predict_proba(self, clips: Iterable[Any], runner: Runner | None = None) -> Scores:
         """Return (clips, classes), in the order of `classes`; NaN for a clip that is skipped."""
-        recordings, head = Dataset.of(clips).recordings(), self._head
-        scores = np.full((len(recordings), len(head.classes)), np.nan)
-        task, cached = partial(self._pool, head.row_scores), self._cached(_Pooled)
-        for index, pooled in (runner or Runner()).each("Classifying", task, recordings, cached):
-            scores[index] = pooled.mean
-        return head.probabilities(scores)
+        return self.answer(Dataset.of(clips), runner).probabilities
 
     def predict(self, clips: Iterable[Any], runner: Runner | None = None) -> NDArray[Any]:
-        """Return the label of each clip; None for one that is skipped."""
-        return self._head.decide(self.predict_proba(clips, runner))
+        """Return each clip's likeliest label or, for tags, a row of 0 and 1."""
+        return self.labeller.decide(self.predict_proba(clips, runner))
 
-    def predict_each(
+    def familiarity(self, clips: Iterable[Any], runner: Runner | None = None) -> Scores:
+        """Return how like the training audio each clip is, from 0 to 1."""
+        if not self.labeller.familiarity:
+            raise ModelFileError("only classifiers trained since format 2 have a familiarity")
+        return np.asarray(self.answer(Dataset.of(clips), runner).familiarity)
+
+    def answers(
         self, clips: Iterable[Any], runner: Runner | None = None
-    ) -> Iterator[Scores | AudioError]:
-        """Yield each clip's probabilities, or its error, as soon as they are known."""
-        recordings, head = Dataset.of(clips).recordings(), self._head
-        task, cached = partial(self._pool, head.row_scores), self._cached(_Pooled)
-        results = (runner or Runner()).attempt("Classifying", task, recordings, cached)
-        return (x if isinstance(x, AudioError) else head.probabilities(x.mean) for x in results)
+    ) -> Iterator[Answer | AudioError]:
+        """Yield each clip's answer, or its error, as soon as it is known."""
+        recordings, head = Dataset.of(clips).recordings(), self.labeller
+        task, cached = partial(self._pool, head.values, None), self._cached(_Pooled, None)
+        results = (runner or Runner()).attempt(_TITLE, task, recordings, cached)
+        return (x if isinstance(x, AudioError) else head.answer(x.mean) for x in results)
 
     def timelines(
         self,
@@ -126,18 +154,20 @@ class Model:
         hop = None if hop is None else checks.number("hop", hop, 0.01, 1e9)
         task, cached = partial(self._timeline, seconds, hop), self._cached(Timeline, seconds, hop)
         recordings = Dataset.of(clips).recordings()
-        return (runner or Runner()).attempt("Classifying", task, recordings, cached)
+        return (runner or Runner()).attempt(_TITLE, task, recordings, cached)
 
-    def _pool(self, values: RowValues, recording: Recording) -> _Pooled:
+    def _pool(self, values: RowValues, condition: str | None, recording: Recording) -> _Pooled:
         segments = self.encoder.segments(recording.blocks(self.encoder.band.rate))
-        mean = _mean(values, self.encoder.rows(segments, recording.n_threads))
+        if condition:
+            segments = (under(condition, segment, self.encoder.band) for segment in segments)
+        mean = self._mean(values, self.encoder.rows(segments, recording.n_threads))
         if mean is None:
             raise recording.silence_error()
         recording.notes += self.encoder.cautions(recording)
         return _Pooled(mean)
 
     def _timeline(self, seconds: float, hop: float | None, recording: Recording) -> Timeline:
-        rate, head = self.encoder.band.rate, self._head
+        rate, head = self.encoder.band.rate, self.labeller
         blocks, length = recording.blocks(rate), round(seconds * rate)
         spans = equal_spans(blocks, length) if hop is None else None
         ends: dict[float, float] = {}
@@ -158,7 +188,7 @@ class Model:
 
         rows = self.encoder.rows(segments(), recording.n_threads)
         stretches = groupby(rows, lambda row: row.segment.start)
-        scores = {start: _mean(head.row_scores, own) for start, own in stretches}
+        scores = {start: self._mean(head.values, own) for start, own in stretches}
         if not scores:
             raise recording.silence_error()
         # A quiet stretch may be the background, but a faint instant is only a codec's ringing.
@@ -166,25 +196,34 @@ class Model:
         for start in filter(lambda start: levels[start] < faint, instants):
             del scores[start]
         recording.notes += self.encoder.cautions(recording)
-        silent = np.full(len(head.classes), np.nan)
-        probabilities = head.probabilities(np.array([scores.get(start, silent) for start in ends]))
-        return Timeline(np.array(list(ends)), np.array(list(ends.values())), probabilities)
+        silent = np.full(head.n_values, np.nan)
+        answer = head.answer(np.array([scores.get(start, silent) for start in ends]))
+        return Timeline(np.array(list(ends)), np.array(list(ends.values())), **vars(answer))
+
+    def _mean(self, values: RowValues, rows: Iterable[Row]) -> Scores | None:
+        means = ((row.segment, values(row.features).mean(0, np.float64)) for row in rows)
+        return weighted_mean(means, self.encoder.event_share)
 
     @property
-    def _head(self) -> ClassHead:
+    def labeller(self) -> Head:
+        """The head, or an error if there is none."""
         if self.head is None:
             raise ModelFileError("this is an encoder, which has no labels; train a model with it")
         return self.head
 
     def _cached(self, kind: type[Any], *options: Any) -> Cached[Any] | None:
-        if isinstance(self._head.scorer, Foreign):  # it has no state to hash
+        if isinstance(self.labeller.scorer, Foreign):  # it has no state to hash
             return None
-        return Cached(kind, lambda: [self.encoder.key(), self._head.to_state(), options])
+        return Cached(kind, lambda: [self._key(), self.labeller.to_state(), options])
+
+    def _key(self) -> list[Any]:
+        return [self.encoder.key(), self.encoder.event_share, self.encoder.typical_seconds]
 
     def to_state(self) -> State:
         state: State = {"encoder": self.encoder.to_state()}
         if self.head:
-            state |= {"head": self.head.to_state(), "fingerprints": self.fingerprints}
+            state |= {"task": self.task, "head": self.head.to_state()}
+            state["fingerprints"] = self.fingerprints
         return state
 
     @classmethod
@@ -192,9 +231,5 @@ class Model:
         encoder = Encoder.from_state(state["encoder"])
         if "head" not in state:
             return cls(encoder)
-        head = ClassHead.from_state(state["head"], encoder.n_features)
+        head = HEADS[state["task"]].from_state(state["head"], encoder.n_features)
         return cls(encoder, head, checked_array(state, "fingerprints", (None,), np.int64))
-
-
-def _mean(values: RowValues, rows: Iterable[Row]) -> Scores | None:
-    return weighted_mean((row.segment, values(row.features).mean(0, np.float64)) for row in rows)

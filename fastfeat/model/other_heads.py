@@ -54,7 +54,7 @@ def fit_estimator(
     """Fit the classifier that the settings name."""
     rows = np.concatenate([example.features for example in examples])
     clips = np.concatenate([[example.clip] * len(example.weights) for example in examples])
-    weights = np.concatenate([x.weighted(settings.copy_weight or 1) for x in examples])
+    weights = np.concatenate([x.weighted([settings.copy_weight or 1] * 2) for x in examples])
     weights *= targets.weights()[clips]
     estimator, labels = _estimator(settings, seed, n_jobs), targets.codes[clips]
     is_weighted = has_fit_parameter(estimator, "sample_weight")

@@ -26,7 +26,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     # Several small, unlike views beat one large dictionary at a fraction of its cost.
     "default": {
         "max_segment_seconds": 5.0,
-        "noise_db": [20, 45],
+        "copies": 4,
         "front_end": "mel",
         "n_atoms": 128,
         "n_components": 24,

@@ -7,7 +7,7 @@ sums and forgotten, and those of fold 0, which come last, are scored just before
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain, groupby
 from typing import NamedTuple
@@ -19,14 +19,15 @@ from fastfeat.data.folds import linked_groups, members_of
 from fastfeat.kernels.blas import blas_threads
 from fastfeat.kernels.scaling import Floats
 from fastfeat.linear.ridge import RowRidge, StreamingRidge
-from fastfeat.model.classes import ClassTargets
 from fastfeat.model.examples import Example, HeldOut
 from fastfeat.model.scorers import Linear, Scaler
 from fastfeat.model.settings import Settings
+from fastfeat.model.tasks import Targets
 from fastfeat.parallel.runner import Runner
 
-ALPHAS = (0.0005, 0.002, 0.008, 0.03, 0.12, 0.5)  # times the number of features
-COPY_WEIGHTS = (0.02, 0.15, 1.0)
+ALPHAS = (0.002, 0.008, 0.03, 0.12, 0.5)  # times the number of features
+COPY_WEIGHTS = (0.002, 0.02, 0.15, 1.0)
+_ROBUSTNESS = 0.2  # how much the held-out copies count in tuning, beside the clips
 BLOCK_ROWS = 1024
 TUNING_BLOCKS = 3
 _TITLE = "Fitting the classifier"
@@ -40,13 +41,14 @@ class _Block(NamedTuple):
 
 
 class RidgeFit:
-    """One fit, which narrows down `alphas` and `copy_weights` until the last of each is chosen."""
+    """One fit. Tuning narrows down `alphas`, and chooses a weight for each kind of copy."""
 
-    def __init__(self, targets: ClassTargets, settings: Settings, runner: Runner) -> None:
+    def __init__(self, targets: Targets, settings: Settings, runner: Runner) -> None:
         self.targets, self.vote, self.runner = targets, settings.vote, runner
         self.clip_weights = targets.weights()
         self.alphas = [settings.alpha] if settings.alpha else list(ALPHAS)
-        self.copy_weights = [settings.copy_weight] if settings.copy_weight else list(COPY_WEIGHTS)
+        self.weights_to_try = [settings.copy_weight] if settings.copy_weight else COPY_WEIGHTS
+        self.copy_weights = [self.weights_to_try[len(self.weights_to_try) // 2]] * 2
 
     def run(self, examples: Iterable[Example]) -> tuple[Linear, list[HeldOut]]:
         """Return the scorer, and the scores of the held-out examples."""
@@ -59,11 +61,11 @@ class RidgeFit:
         self.runner.release()
         self.runner.progress(_TITLE, 0, 2)
         with blas_threads(self.runner.n_threads):
-            scaler = Scaler.fit([x.features for x in first], [self._weights([x], 1) for x in first])
+            scaler = Scaler.fit([x.features for x in first], [self._weights([x]) for x in first])
             ridge = RowRidge([block.features for block in first])
             self._tune(ridge, first[:TUNING_BLOCKS]) or self._tune(ridge, first)
             self.runner.progress(_TITLE, 1, 2)
-            choice = self.alphas[-1], self.copy_weights[-1]
+            choice = self.alphas[-1], self.copy_weights
             duals, intercept, held = self._leave_out(ridge, first, *choice)
             scorer = scaler.linear(ridge.coefficients(duals), intercept)
         self.runner.progress(_TITLE, 2, 2)
@@ -72,7 +74,7 @@ class RidgeFit:
     def _stream(self, first: list[_Block], rest: Iterator[_Block]) -> tuple[Linear, list[HeldOut]]:
         n_threads, n_features = self.runner.n_threads, first[0].features.shape[1]
         with blas_threads(n_threads):
-            scaler = Scaler.fit([x.features for x in first], [self._weights([x], 1) for x in first])
+            scaler = Scaler.fit([x.features for x in first], [self._weights([x]) for x in first])
             self._tune(RowRidge([x.features for x in first[:TUNING_BLOCKS]]), first[:TUNING_BLOCKS])
         ridge = StreamingRidge(n_features, len(self.targets.classes))
         trials: dict[float, tuple[Linear, list[HeldOut]]] = {}
@@ -90,7 +92,7 @@ class RidgeFit:
                     held += [
                         HeldOut.of(*x, self.vote) for x in pairs if x[0].fingerprint not in seen
                     ]
-                weights = self._weights([block], self.copy_weights[-1])
+                weights = self._weights([block], self.copy_weights)
                 ridge.add(block.features, self._aims([block]), weights)
         self.runner.release()
         self.runner.progress(_TITLE, 0, 1)
@@ -106,30 +108,28 @@ class RidgeFit:
         if all(example.fold < 0 for block in blocks for example in block.examples):
             return False
 
-        @cache
-        def loss(place: tuple[int, int]) -> float:
-            row, column = place
-            if not (0 <= row < len(self.alphas) and 0 <= column < len(self.copy_weights)):
-                return np.inf
-            choice = self.alphas[row], self.copy_weights[column]
-            return self.targets.loss(self._leave_out(ridge, blocks, *choice)[2])
+        kinds = {kind for block in blocks for x in block.examples for kind in x.kinds.tolist()}
+        axes = [self.alphas, *(self.weights_to_try if kind in kinds else [1] for kind in (1, 2))]
 
-        best, here = (len(self.alphas) // 3, len(self.copy_weights) // 2), None
-        while best != here:
-            row, column = here = best
-            best = min([here, (row - 1, column), (row + 1, column)], key=loss)
-            best = min([best, (best[0], column - 1), (best[0], column + 1)], key=loss)
-        self.alphas, self.copy_weights = [self.alphas[row]], [self.copy_weights[column]]
+        @cache
+        def loss(alpha: float, *copy_weights: float) -> float:
+            held = self._leave_out(ridge, blocks, alpha, copy_weights)[2]
+            copies = [HeldOut(x.clip, x.weight, row) for x in held for row in x.copies]
+            robustness = self.targets.loss(copies) if copies else 0
+            return self.targets.loss(held) + _ROBUSTNESS * robustness
+
+        alpha, *self.copy_weights = _downhill(loss, axes)
+        self.alphas = [alpha]
         return True
 
     def _leave_out(
-        self, ridge: RowRidge, blocks: list[_Block], alpha: float, copy_weight: float
+        self, ridge: RowRidge, blocks: list[_Block], alpha: float, copy_weights: Sequence[float]
     ) -> tuple[Floats, Floats, list[HeldOut]]:
         examples = [example for block in blocks for example in block.examples]
         units = linked_groups([x.unit for x in examples], [x.fingerprint for x in examples])
         units[[example.fold < 0 for example in examples]] = -1
         groups = members_of(np.repeat(units, [len(example.weights) for example in examples]))
-        penalty, weights = alpha * blocks[0].features.shape[1], self._weights(blocks, copy_weight)
+        penalty, weights = alpha * blocks[0].features.shape[1], self._weights(blocks, copy_weights)
         duals, intercept, scores = ridge.solve(self._aims(blocks), weights, penalty, groups)
         held = [HeldOut.of(*x, self.vote) for x in _split(examples, scores) if x[0].fold >= 0]
         return duals, intercept, held
@@ -138,11 +138,29 @@ class RidgeFit:
         clips = [[x.clip] * len(x.weights) for block in blocks for x in block.examples]
         return self.targets.matrix(np.concatenate(clips))
 
-    def _weights(self, blocks: list[_Block], copy_weight: float) -> NDArray[np.float64]:
+    def _weights(
+        self, blocks: list[_Block], copy_weights: Sequence[float] = (1, 1)
+    ) -> NDArray[np.float64]:
         examples = (example for block in blocks for example in block.examples)
         return np.concatenate(
-            [x.weighted(copy_weight) * self.clip_weights[x.clip] for x in examples]
+            [x.weighted(copy_weights) * self.clip_weights[x.clip] for x in examples]
         )
+
+
+def _downhill(loss: Callable[..., float], axes: Sequence[Sequence[float]]) -> list[float]:
+    """Start in the middle of a grid, and go along each axis in turn while the loss falls."""
+    best = [axis[len(axis) // 2] for axis in axes]
+    for index, axis in enumerate(axes):
+        place = axis.index(best[index])
+        for values in (axis[place + 1 :], axis[:place][::-1]):
+            for value in values:
+                trial = [*best[:index], value, *best[index + 1 :]]
+                if loss(*trial) >= loss(*best):
+                    break
+                best = trial
+            if best[index] != axis[place]:
+                break
+    return best
 
 
 def _in_blocks(examples: Iterable[Example]) -> Iterator[_Block]:

@@ -33,6 +33,11 @@ class Linear:
     def to_state(self) -> State:
         return {"kind": "linear", **vars(self)}
 
+    @classmethod
+    def from_state(cls, state: State, n_features: int, n_scores: int) -> Linear:
+        coef = checked_array(state, "coef", (n_features, n_scores), np.float32)
+        return cls(coef, checked_array(state, "intercept", (n_scores,), np.float32))
+
 
 @dataclass(frozen=True)
 class Scaler:
@@ -128,10 +133,7 @@ def as_votes(scores: NDArray[Any]) -> Scores:
 def scorer_from_state(state: State, n_features: int, n_classes: int) -> Scorer:
     """Rebuild a scorer, with every shape and index checked."""
     if state["kind"] == "linear":
-        return Linear(
-            checked_array(state, "coef", (n_features, n_classes), np.float32),
-            checked_array(state, "intercept", (n_classes,), np.float32),
-        )
+        return Linear.from_state(state, n_features, n_classes)
     children = checked_array(state, "children", (None, 2), np.int64)
     n_nodes = len(children)
     feature = checked_array(state, "feature", (n_nodes,), np.int64)

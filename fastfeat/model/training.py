@@ -2,40 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from fastfeat.data.dataset import Dataset, Indices
-from fastfeat.data.folds import balanced_order, tuning_folds, tuning_units
+from fastfeat.audio.reading import Clip
+from fastfeat.data.dataset import Dataset
 from fastfeat.errors import SettingError
+from fastfeat.kernels.blas import blas_threads
 from fastfeat.model.classes import ClassTargets
 from fastfeat.model.encoder import Encoder
-from fastfeat.model.examples import Example, TrainingRecording, make_example
+from fastfeat.model.examples import plan_recordings
 from fastfeat.model.model import Model
 from fastfeat.model.ridge_head import RidgeFit
 from fastfeat.model.scorers import Scorer
 from fastfeat.model.settings import Settings, for_head, resolve
+from fastfeat.model.stream import ExampleStream, HoldOut, site_noise
 from fastfeat.model.survey import plan_encoder
+from fastfeat.model.tasks import Targets, targets_of
 from fastfeat.model.view_learning import learn_views
-from fastfeat.parallel.runner import Cached, Runner
-
-_CLIP_SECONDS = 30
-_FOLDS = 5
-_LARGEST_FOLD = 4000  # clips
+from fastfeat.parallel.runner import Runner
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """What to train with. A given `encoder` is used as it is."""
+    """What to train with. A given `encoder` is used as it is; `noise` is mixed into copies."""
 
     preset: str
     settings: Settings
     encoder: Encoder | None = None
     seed: int = 0
+    noise: Sequence[Clip] = ()
 
     @classmethod
     def of(
@@ -44,58 +43,52 @@ class Recipe:
         overrides: Mapping[str, Any] | None = None,
         encoder: Encoder | None = None,
         seed: int = 0,
+        noise: Sequence[Clip] = (),
+        task: str = "classes",
     ) -> Recipe:
         """Check a user's choices against each other."""
+        overrides = overrides or {}
+        if task == "tags":  # a vote is for one class, and only ridge fits all the tags at once
+            overrides = {"classifier": "ridge", "vote": False, **overrides}
         if encoder is None:
-            return cls(preset, resolve(preset, overrides), None, seed)
-        if encoder.settings.has_networks:
+            settings = resolve(preset, overrides)
+        elif encoder.settings.has_networks:
             raise SettingError("a network's features have seen labels, so they cannot be shared")
-        if preset not in ("default", encoder.preset):
+        elif preset not in ("default", encoder.preset):
             raise SettingError(f"the encoder's preset is {encoder.preset}, not {preset}")
-        settings = for_head(encoder.settings, overrides or {})
-        return cls(encoder.preset, settings, replace(encoder, settings=settings), seed)
+        else:
+            preset, settings = encoder.preset, for_head(encoder.settings, overrides)
+            encoder = replace(encoder, settings=settings)
+        is_plain = settings.classifier == "ridge" and not (settings.vote or settings.has_networks)
+        if task == "tags" and not is_plain:
+            raise SettingError("tags need a preset of patches, the classifier ridge, and no vote")
+        if noise and not settings.augmentation.copies:
+            raise SettingError("noise is mixed into copies, and this makes none; set copies=4")
+        return cls(preset, settings, encoder, seed, noise)
 
 
 def train(recipe: Recipe, data: Dataset, runner: Runner) -> Model:
     """Fit the encoder, unless it is given, and then the head."""
-    settings, targets = recipe.settings, ClassTargets.of(data.labels)  # before any file is read
+    settings, targets = recipe.settings, targets_of(data)  # before any file is read
     opened = data.opened(runner)
     data, targets = opened, targets.take(data.find(opened))
-    units = tuning_units(data, targets.codes)
-    # Only clips that the networks have not seen can show how sure the head may be.
-    withholds = settings.has_networks and settings.withheld
-    n_folds = round(1 / settings.withheld) if withholds else max(_FOLDS, len(data) // _LARGEST_FOLD)
-    folds = tuning_folds(targets.codes, units, n_folds, recipe.seed)
-    folds = np.where(folds == 0, 0, -1) if withholds else folds
-    order = balanced_order(targets.codes, recipe.seed)
+    hold_out = HoldOut.of(data, targets.codes, settings, recipe.seed)
+    encoder = recipe.encoder or _learn_encoder(recipe, data, targets, hold_out, runner)
 
-    encoder = recipe.encoder or plan_encoder(recipe.preset, settings, data, targets.codes, runner)
-    recordings = _recordings(encoder, data, targets.codes)
-    if not recipe.encoder:
-        shown = order[folds[order] != 0] if withholds else order
-        encoder = learn_views(encoder, recordings, shown, targets, runner, recipe.seed)
-
-    order = order[np.argsort(folds[order] == 0, kind="stable")]
-    fingerprints: dict[int, int] = {}
-
-    def examples() -> Iterator[Example]:
-        task, inputs = partial(make_example, encoder), [recordings[clip] for clip in order]
-        cached = Cached(Example, lambda: [encoder.key(), asdict(settings.augmentation)])
-        for index, example in runner.each("Encoding", task, inputs, cached):
-            clip = int(order[index])
-            fingerprints[clip] = example.fingerprint
-            yield replace(example, clip=clip, unit=int(units[clip]), fold=int(folds[clip]))
-        targets.take(list(fingerprints))  # or a class has turned out to be silent
-
+    site = site_noise(encoder, recipe.noise, runner)
+    examples = ExampleStream(encoder, data, targets, hold_out, site, runner)
     scorer: Scorer
     if settings.classifier == "ridge":
-        scorer, held = RidgeFit(targets, settings, runner).run(examples())
+        scorer, held = RidgeFit(targets, settings, runner).run(examples)
     else:
         from fastfeat.model.other_heads import fit_in_folds  # loads scikit-learn
 
-        scorer, held = fit_in_folds(examples(), targets, settings, runner, recipe.seed)
-    head = targets.head(scorer, settings.vote, held, np.array(list(fingerprints)))
-    return Model(encoder, head, np.unique(list(fingerprints.values())))
+        assert isinstance(targets, ClassTargets)
+        scorer, held = fit_in_folds(examples, targets, settings, runner, recipe.seed)
+    with blas_threads(runner.n_threads):
+        head = targets.head(scorer, held, examples.used(), examples.sample, settings)
+    encoder = replace(encoder, event_share=examples.event_share())
+    return Model(encoder, head, np.unique(list(examples.first_with)))
 
 
 def learn(recipe: Recipe, data: Dataset, runner: Runner) -> Model:
@@ -107,13 +100,13 @@ def learn(recipe: Recipe, data: Dataset, runner: Runner) -> Model:
         )
     data = data.opened(runner)
     targets = ClassTargets(np.array([""]), np.zeros(len(data), np.intp))
+    hold_out = HoldOut.of(data, targets.codes, recipe.settings, recipe.seed)
+    return Model(_learn_encoder(recipe, data, targets, hold_out, runner))
+
+
+def _learn_encoder(
+    recipe: Recipe, data: Dataset, targets: Targets, hold_out: HoldOut, runner: Runner
+) -> Encoder:
     encoder = plan_encoder(recipe.preset, recipe.settings, data, targets.codes, runner)
-    recordings = _recordings(encoder, data, targets.codes)
-    order = balanced_order(targets.codes, recipe.seed)
-    return Model(learn_views(encoder, recordings, order, targets, runner, recipe.seed))
-
-
-def _recordings(encoder: Encoder, data: Dataset, labels: Indices) -> list[TrainingRecording]:
-    seconds = encoder.settings.max_training_seconds or _CLIP_SECONDS
-    limit = max(1, round(seconds / encoder.segment_seconds))
-    return [TrainingRecording(**vars(recording), limit=limit) for recording in data.recordings()]
+    recordings = plan_recordings(encoder, data, targets.codes)
+    return learn_views(encoder, recordings, hold_out.shown, targets, runner, recipe.seed)

@@ -12,11 +12,11 @@ import numpy as np
 from fastfeat.data.dataset import Indices
 from fastfeat.errors import DataError
 from fastfeat.kernels.blas import blas_threads
-from fastfeat.model.classes import ClassTargets
 from fastfeat.model.encoder import Encoder, fitted_views
-from fastfeat.model.examples import TrainingRecording, training_segments
+from fastfeat.model.examples import TrainingRecording, training_versions
 from fastfeat.model.network_views import class_subsets, train_networks
 from fastfeat.model.patch_views import draw_share, learn_atoms
+from fastfeat.model.tasks import Targets
 from fastfeat.parallel.runner import Runner
 from fastfeat.patches.plain import PlainEncoder
 from fastfeat.storage import State
@@ -29,7 +29,7 @@ def learn_views(
     encoder: Encoder,
     recordings: Sequence[TrainingRecording],
     clips: Indices,
-    targets: ClassTargets,
+    targets: Targets,
     runner: Runner,
     seed: int,
 ) -> Encoder:
@@ -39,7 +39,10 @@ def learn_views(
     if not settings.has_networks:
         used = used[:CLIPS_TO_SAMPLE]
         most = -(-_SEGMENTS_TO_SAMPLE // len(used))
-        used = [replace(recording, limit=min(recording.limit, most)) for recording in used]
+        used = [
+            replace(one, n_segments=min(one.n_segments, most), n_copies=min(one.n_copies, 1))
+            for one in used
+        ]
 
     def learn() -> State:
         title = "Listening" if settings.has_networks else "Sampling patches"
@@ -83,7 +86,7 @@ def learn_views(
 
 def _material(encoder: Encoder, n_clips: int, seed: int, recording: TrainingRecording) -> list[Any]:
     """Return the weights of a clip's segments, then each view's patches or spectrograms."""
-    segments, weights, _ = training_segments(encoder, recording)
+    segments, weights, *_ = zip(*training_versions(encoder, recording)[0], strict=True)
     material: list[Any] = [weights]
     for view, own in zip(encoder.settings.views, encoder.spectrograms(segments), strict=True):
         if isinstance(view.encoder, PlainEncoder):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing
@@ -23,6 +25,7 @@ Progress = Callable[[str, int, int], None]
 Result = TypeVar("Result")
 
 CLIPS_PER_PROCESS = 12  # threads are done with fewer before a process has started
+_MOST_ALIKE = 10  # warnings of one kind, after which they are counted
 _MOST_PROCESSES = 32  # each takes about 100 MB
 
 
@@ -110,17 +113,23 @@ class Runner:
         self.progress = progress or (lambda title, done, total: None)
         self.skipped: dict[str, AudioError] = {}
         self._warned: set[str] = set()
+        self._kinds: Counter[str] = Counter()
+        self._unsaid: dict[str, list[str]] = {}
         self._workers = Workers()
 
     def release(self) -> None:
         """End the helper processes, which frees their memory."""
         self._workers.close()
 
-    def warn(self, message: str) -> None:
-        """Warn once, however many passes meet the same clip."""
+    def warn(self, message: str, kind: str | None = None) -> None:
+        """Warn once, however many passes meet the same clip. Of one kind, only the first few."""
         if message not in self._warned:
             self._warned.add(message)
-            warnings.warn(message, AudioWarning, stacklevel=2)
+            self._kinds[kind := re.sub(r"\d+", "N", kind or message)] += 1
+            if self._kinds[kind] <= _MOST_ALIKE:
+                warnings.warn(message, AudioWarning, stacklevel=2)
+            else:
+                self._unsaid.setdefault(kind, []).append(message)
 
     def attempt(
         self,
@@ -142,8 +151,12 @@ class Runner:
                         yield AudioError(name, damage.partition(";")[0])
                         continue
                     for note in filter(None, [damage, *notes]):
-                        self.warn(f"{name}: {note}")
+                        self.warn(f"{name}: {note}", note)
                     yield result
+            while self._unsaid:
+                first, *others = self._unsaid.popitem()[1]
+                more = f" (and the same for {len(others):,} more)" if others else ""
+                warnings.warn(first + more, AudioWarning, stacklevel=2)
         finally:
             stop.set()
 
@@ -162,7 +175,9 @@ class Runner:
                 elif self.on_error != "skip":
                     raise result
                 else:
-                    self.warn(f"skipped {self.skipped.setdefault(result.clip, result)}")
+                    self.warn(
+                        f"skipped {self.skipped.setdefault(result.clip, result)}", result.reason
+                    )
 
     def _map(
         self, attempt: _Attempt, inputs: Sequence[Input], stop: threading.Event

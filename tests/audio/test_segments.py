@@ -65,7 +65,7 @@ def test_a_constant_level_has_no_sound(level):
 def test_picks_are_spread_over_the_loud_part(count, limit, lead):
     levels = [-90] * min(lead, count) + [0] * count
     every = [Segment(i - len(levels) + count, 0, x, np.ones(9)) for i, x in enumerate(levels)]
-    picks, weights = zip(*salience.chosen(lambda: every, limit), strict=True)
+    picks, weights = zip(*salience.chosen(lambda: every, limit)[0], strict=True)
     positions = [pick.start for pick in picks]
     assert len(set(positions)) == min(count, limit)
     assert sum(weights) == pytest.approx(1)

@@ -3,17 +3,23 @@ import io
 import json
 import os
 import re
+import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile as sf
+from click.testing import CliRunner
 from matplotlib.image import imread
 
 import fastfeat as ff
+from fastfeat.cli.main import main
 from fastfeat.cli.options import parse_value
 from tests import sounds
+from tests.data.published import BUILDERS
 
 TINY = [f"--set={name}={value}" for name, value in sounds.TINY.items()]
 
@@ -54,7 +60,7 @@ def test_training_passes_over_a_bad_file_unless_strict(run, library):
 
     *good, bad = json_lines(run("predict", "model.ffm", "data/hum", "--format=jsonl", status=1))
     assert list(bad) == ["path", "error"]
-    assert list(good[0]) == ["path", "label", "probability", "probabilities"]
+    assert list(good[0]) == ["path", "label", "probability", "probabilities", "familiarity"]
     assert {line["label"] for line in good} == {"hum"}
 
 
@@ -167,6 +173,8 @@ def test_settings_are_read_as_people_type_them(text, value):
         ("predict MODEL .", 1, "no audio files"),
         ("predict MODEL DATA --hop 1", 2, "--timeline"),
         ("predict MODEL DATA --timeline --segment 0", 2, "segment must be"),
+        ("predict MODEL DATA --min-probability nan", 2, "must be a number from 0 to 1"),
+        ("train DATA -o model.ffm --set grid=5000,5000", 2, "grid"),
         ("embed MODEL DATA -o MODEL", 2, "also an input"),
         ("evaluate DATA --folds 9", 1, "fewer folds"),
         ("evaluate DATA --model MODEL --preset li", 2, "does not go with"),
@@ -181,3 +189,95 @@ def test_a_mistake_gets_one_line_that_says_what_to_do(
     result = run(*(known.get(word, word) for word in command.split()), status=status)
     assert message in result.stderr.splitlines()[-1]
     assert "Learning" not in result.stderr
+
+
+def test_output_is_utf_8_whatever_the_code_page(model_file, library, tmp_path):
+    shutil.copy(library[1][0], tmp_path / "słowik 曲.wav")
+    command = [sys.executable, "-m", "fastfeat", "predict", model_file, tmp_path, "--format=csv"]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert "słowik 曲".encode() in subprocess.check_output(command, env=environment)
+
+
+def test_an_unwritable_folder_is_found_without_tempfile(run, library, monkeypatch):
+    # On Windows, tempfile tries such a folder two billion times.
+    monkeypatch.setattr("tempfile._get_candidate_names", None)
+    assert "cannot write" in run("train", library[0], "-o", "nowhere/model.ffm", status=1).stderr
+
+
+def test_strict_stops_at_a_file_that_is_partly_damaged(run, library):
+    Path("cut.wav").write_bytes(Path(library[1][0]).read_bytes()[:20_000])
+    assert "cut off" in run("learn", "cut.wav", "-o", "e.ffm", *TINY).stderr
+    assert "cut off" in run("learn", "cut.wav", "-o", "e.ffm", "--strict", *TINY, status=1).stderr
+
+
+def test_unfamiliar_audio_gets_no_label_unless_asked(run, model_file):
+    sf.write("tone.wav", np.sin(np.arange(sounds.RATE)) / 2, sounds.RATE)
+    result = run("predict", model_file, "tone.wav", "--format=jsonl")
+    assert json_lines(result)[0]["label"] is None
+    assert "--always-label" in result.stderr
+    lines = run("predict", model_file, "tone.wav", "--format=csv", "--always-label").stdout
+    (row,) = csv.DictReader(io.StringIO(lines))
+    assert list(row) == ["path", "label", "probability", "error", "familiarity"]
+    assert row["label"] in sounds.KINDS
+    assert float(row["familiarity"]) < 0.5
+
+
+def test_a_model_of_format_1_always_gives_a_label(run):
+    sf.write("tone.wav", np.sin(np.arange(sounds.RATE)) / 2, sounds.RATE)
+    old = Path(__file__).parents[1] / "models" / "format_1" / "default.ffm"
+    (line,) = json_lines(run("predict", old, "tone.wav", "--format=jsonl"))
+    assert list(line) == ["path", "label", "probability", "probabilities"]
+    assert line["label"]
+
+
+def test_many_classes_are_listed_worst_first_with_the_most_confused_pairs(run):
+    paths, kinds = sounds.write_folder(Path("audio"), 16, 0, 0.3)
+    labels = [f"{kind}{index // 6}" for index, kind in enumerate(kinds)]
+    rows = map(",".join, [("path", "label"), *zip(paths, labels, strict=True)])
+    Path("list.csv").write_text("\n".join(rows))
+    _, table, pairs = run("evaluate", "list.csv", "--folds=2", *TINY).stdout.split("\n\n")
+    header, *lines = map(str.split, table.splitlines())
+    assert header == ["class", "clips", "recall", "precision"]
+    recalls = [float(line[2][:-1]) for line in lines]
+    assert recalls == sorted(recalls) != recalls[::-1]
+    assert pairs.startswith("class") and "taken for" in pairs
+
+
+def test_tags_are_trained_predicted_and_evaluated(run):
+    clips, tags = sounds.mixtures(32, 0)
+    for index, clip in enumerate(clips):
+        sf.write(f"{index}.wav", clip[0] / 2, clip[1])
+    rows = "".join(f"{index}.wav,{';'.join(own)}\n" for index, own in enumerate(tags))
+    Path("tags.csv").write_text(f"path,label\n{rows}")
+    assert "task tags" in run("train", "tags.csv", "-o", "tags.ffm", *TINY).stderr
+    none, two = json_lines(run("predict", "tags.ffm", "0.wav", "5.wav", "--format=jsonl"))
+    assert list(two) == ["path", "labels", "probabilities"]
+    assert (none["labels"], sorted(two["labels"])) == ([], tags[5])
+    every = run("predict", "tags.ffm", "0.wav", "--format=csv", "--min-probability=0").stdout
+    assert sorted(every.splitlines()[1].split(",")[1].split(";")) == list(sounds.KINDS)
+    arguments = ["evaluate", "tags.csv", "--folds=2", "--json", "--report=tags.html", *TINY]
+    result = json.loads(run(*arguments).stdout)
+    assert min(result[name] for name in ("mean_average_precision", "auc", "f1")) > 0.7
+    assert result["tags"]["hum"]["count"] == 16
+    assert "Each tag" in Path("tags.html").read_text()
+
+
+@pytest.mark.parametrize("build", BUILDERS)
+def test_a_published_data_set_trains_at_once_or_with_the_command_shown(build, tmp_path):
+    published, invoke = build(tmp_path), CliRunner().invoke
+    quick = ["--set=n_atoms=4", "--set=n_patches=500", "--set=copies=0"]
+    splits = ["--split=all"]
+    result = invoke(main, ["train", published.data, "-o", str(tmp_path / "m.ffm"), *splits, *quick])
+    if result.exit_code:
+        result = invoke(main, shlex.split(result.stderr.partition("run: fastfeat ")[2]))
+    assert result.exit_code == 0, result.output
+
+
+def test_evaluate_uses_a_fold_column_unless_folds_are_asked_for(run, library):
+    _, paths, labels = library
+    rows = zip(paths, labels, "aaabbbbbbccccccccc", strict=True)
+    Path("list.csv").write_text("\n".join(map(",".join, [("path", "label", "fold"), *rows])))
+    result = json.loads(run("evaluate", "list.csv", "--json", *TINY).stdout)
+    assert [clip["fold"] for clip in result["clips"]] == [0] * 3 + [1] * 6 + [2] * 9
+    assert {"accuracy_in_noise", "accuracy_in_room", "refused", "precision"} <= result.keys()
+    assert "2 stratified folds" in run("evaluate", "list.csv", "--folds=2", *TINY).stdout

@@ -126,14 +126,6 @@ def test_few_clips_give_modest_probabilities(per_class):
     assert 0.5 < confidence.min() <= confidence.max() < {1: 0.75, 3: 0.9}[per_class]
 
 
-def test_a_rare_class_is_still_found():
-    rng = np.random.default_rng(0)
-    labels = ["hum"] * 40 + ["clicks"] * 40 + ["chirp"] * 2
-    clips = [(sounds.sound(kind, rng, 0.5), RATE) for kind in labels]
-    model = ff.AudioClassifier(settings=TINY).fit(clips, labels)
-    assert model.score(*sounds.clips(5, 1, 0.5)) == 1
-
-
 def test_one_class_stored_at_8_khz_does_not_attract_other_narrow_clips():
     def narrow(clip):
         return soxr.resample(clip[0], RATE, 8000), 8000

@@ -11,7 +11,10 @@ from fastfeat.model.settings import resolve
 
 def examples_of(rows):
     one, first = np.ones(1), np.zeros(1, int)
-    return [Example(x[None], one, one < 0, first, i, i, i, 1 + i % 4) for i, x in enumerate(rows)]
+    return [
+        Example(x[None], one, first, first, i, clip=i, unit=i, fold=i % 5)
+        for i, x in enumerate(rows)
+    ]
 
 
 def test_a_stored_tree_walks_as_scikit_learn_does():
@@ -26,7 +29,8 @@ def test_a_stored_tree_walks_as_scikit_learn_does():
 
 def calibrated(scores, labels):
     held = [HeldOut(clip, 1.0, row) for clip, row in enumerate(scores)]
-    return ClassTargets.of(labels).head(None, False, held, np.arange(len(labels)))
+    sample = examples_of(scores[:50].astype(np.float32))
+    return ClassTargets.of(labels).head(None, held, np.arange(len(labels)), sample, resolve("li"))
 
 
 def test_calibration_recovers_the_true_sharpness():
