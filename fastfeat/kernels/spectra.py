@@ -20,6 +20,10 @@ _TAPS = 112
 DECIMATION_LEAD = _TAPS // 2 // DECIMATION  # decimated samples before the first one's time
 _CALL_SAMPLES = 2**25  # of frames: some milliseconds, so that Ctrl-C is felt
 
+# glibc hands free memory back to the system beyond twice the largest block that it has seen freed.
+# Without this one, every clip faults its megabytes in again, which is a tenth of its time.
+np.empty(2**23, np.uint8)
+
 
 class Summed(IntEnum):
     """What a band adds up."""
