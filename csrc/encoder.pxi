@@ -5,9 +5,6 @@ cdef enum Activation:
     THRESHOLD
     HARD
 
-cdef enum:
-    TABLE_FLOATS = 5000   # as many as stay in the first-level cache beside the atoms
-
 cdef struct Work:
     Stage stage
     Search search         # for the nearest atom, or else
@@ -29,38 +26,15 @@ cdef aligned_zeros(tuple shape):
     return np.ndarray(shape, np.float64, buffer, (0 - <size_t><char*>buffer) & 63)
 
 
-cdef Table graded_table(Scratch scratch, const Matrix* atoms) except *:
-    # With few atoms a group can hold whole runs, which are then pooled in one step.
-    cdef Table table = new_table(scratch, atoms)
-    cdef intp group = BLOCK
-    while group > table.group and group * table.pitch > TABLE_FLOATS:
-        group //= 2
-    if group > table.group:
-        table.group, table.values = group, scratch.unset(group * table.pitch)
-    table.summaries = scratch.floats(BLOCK * LANES)
-    return table
-
-
-cdef inline void mean_distances(
-    const Table* table, intp atoms, intp count, float* out
-) noexcept nogil:
-    cdef intp last = round_up(atoms, PANEL) - 1, part, i
-    cdef float share = <float>1 / atoms, padding = last + 1 - atoms
-    cdef vec square[LANES]
-    for part in range((count + LANES - 1) // LANES):
-        for i in range(LANES):
-            square[i] = v_load(table.summaries + (part * LANES + i) * LANES)
-        v_store(out + part * LANES, v_mul(totals_of(square), v_set(share)))
-    for i in range(count if padding else 0):
-        out[i] -= padding * share * table.values[i * table.pitch + last]
-
-
 cdef class Encoder:
     """A packed projection and dictionary. It never changes, so threads can share it."""
 
     cdef Packed projection
     cdef Packed atoms
     cdef const float[::1] shifts
+    cdef Scratch scratch
+    cdef float* weights   # the scales of atoms in bytes,
+    cdef float unit       # in multiples of this
     cdef Activation activation
     cdef float threshold
     cdef const int32_t[::1] statistics
@@ -79,6 +53,10 @@ cdef class Encoder:
         self.squares, self.peaks = "std" in pooling, "max" in pooling
         self.patch_rows, self.patch_columns = patch_shape
         self.row_step, self.column_step = stride
+        self.scratch, self.unit = Scratch(), 1
+        self.weights = self.scratch.floats(round_up(atoms.matrix.count, PANEL))
+        if self.activation == TRIANGLE and atoms.product == BYTES:
+            self.unit = weigh_atoms(&atoms.matrix, self.weights)
 
     def accumulate(
         self, const float[:, :, :, :] samples, const float[::1] floors, tuple layout,
@@ -111,7 +89,7 @@ cdef class Encoder:
             work.search = new_search(scratch, self.atoms)
             work.rows = scratch.floats(BLOCK * components)
         else:
-            work.table = graded_table(scratch, &self.atoms.matrix)
+            work.table = response_table(scratch, &self.atoms.matrix)
         work.patches = new_matrix(scratch, BLOCK, self.projection.matrix.words).data
         work.whitened = work.points = new_matrix(scratch, BLOCK, components + ROWS).data
         if self.atoms.product == BYTES:
@@ -132,6 +110,7 @@ cdef class Encoder:
         cdef intp vectors = (count + LANES - 1) // LANES, panels = (vectors + 1) // 2, i
         cdef intp words = self.atoms.matrix.words
         cdef vec gains[BLOCK]
+        cdef float* scales
         for i in range(panels):
             load_patches(
                 self.projection.product, &work.stage, min(<intp>PANEL, count - i * PANEL), floor,
@@ -155,6 +134,8 @@ cdef class Encoder:
                 quantize(
                     POINTS, work.whitened + i * LANES, words, gains[i], work.points + i * LANES
                 )
+                scales = work.points + SCALE + i * LANES
+                v_store(scales, v_mul(v_load(scales), v_set(self.unit)))
             pair_up(self.atoms.product, POINTS, self.atoms.matrix.paired, work.points + i * LANES)
         if self.activation == HARD:
             self.pool_nearest(work, count)
@@ -162,19 +143,24 @@ cdef class Encoder:
             self.pool_graded(work, count)
 
     cdef void pool_graded(self, Work* work, intp count) noexcept nogil:
-        # Both activations are max(0, level - value): the mean distance less a distance, or
-        # -threshold less -x.c, for which the atoms come halved.
         cdef const Table* table = &work.table
+        cdef const Matrix* atoms = &self.atoms.matrix
+        cdef bint in_bytes = self.atoms.product == BYTES, triangle = self.activation == TRIANGLE
         cdef float levels[BLOCK]
+        cdef const float* points
         cdef intp first = 0, size, i
         while first < count:
-            size = min(table.group, count - first)
-            fill_table(
-                self.atoms.product, ROOTS if self.activation == TRIANGLE else DOTS,
-                work.points + first, size, &self.atoms.matrix, table,
-            )
-            if self.activation == TRIANGLE:
-                mean_distances(table, work.pool.atoms, size, levels)
+            points, size = work.points + first, min(table.group, count - first)
+            if triangle and in_bytes:
+                fill_responses(BYTES, True, points, size, atoms, self.weights, table)
+            elif triangle:
+                fill_responses(FLOATS, True, points, size, atoms, self.weights, table)
+            elif in_bytes:
+                fill_responses(BYTES, False, points, size, atoms, self.weights, table)
+            else:
+                fill_responses(FLOATS, False, points, size, atoms, self.weights, table)
+            if triangle:
+                mean_distances(table, atoms.count, size, levels)
             else:
                 for i in range(size):
                     levels[i] = -self.threshold

@@ -13,11 +13,6 @@ cdef enum:
     FEWEST_TO_PAIR = 12   # words; fewer gain little, and their larger bytes would lose precision
 
 
-cdef inline vec two_shorts(vec low, vec high) noexcept nogil:
-    # Both have had ROUNDER added.
-    return i_xor(i_and(low, i_set(0xFFFF)), i_shift_left(high, 16))
-
-
 cdef inline vec measure(const float* values, intp fours, float* out) noexcept nogil:
     # Store the squared lengths of a vector of items, and return their largest squared entries.
     cdef vec squares[4]
@@ -66,35 +61,36 @@ cdef inline void quantize(
     cdef bint unsigned_bytes = role == POINTS and POINT_BIAS != 0
     # A bias keeps every step positive, so that no byte borrows from the next.
     cdef vec rounder = v_set(ROUNDER + (POINT_BIAS if unsigned_bytes else 128))
-    cdef vec length = v_sqrt(v_load(out + NORM)), error = v_set(0), value, step, scale
+    cdef vec square = i_set(<int>(2 * words * POINT_BIAS * POINT_BIAS))
+    cdef vec norm = v_load(out + NORM), error = v_set(0), value, step, signed_bytes, scale
     cdef vec starts[2]
     cdef vec rounded[4]
-    cdef vec squares[4]
     cdef float drift
     cdef intp word, i
     starts[0], starts[1] = v_set(0), v_set(0)
-    for i in range(4):
-        squares[i] = v_set(0)
+    square = dot_bytes_start(square, square) if role == POINTS else v_set(0)
     for word in range(words):
         for i in range(4):
             value = v_load(values + (4 * word + i) * BLOCK)
             rounded[i] = v_fma(value, gain, rounder)
-            step = v_sub(rounded[i], rounder)
-            squares[i] = v_fma(step, step, squares[i])
             if role != POINTS:
+                step = v_sub(rounded[i], rounder)
+                square = v_fma(step, step, square)
                 starts[i >> 1] = v_fma(step, v_set(-POINT_BIAS), starts[i >> 1])
                 value = v_sub(v_mul(value, gain), step)
                 error = v_fma(value, value, error)
         value = i_add(
             two_shorts(rounded[0], rounded[2]), i_shift_left(two_shorts(rounded[1], rounded[3]), 8)
         )
-        if not unsigned_bytes:
-            value = i_xor(value, i_set(<int>0x80808080))
+        signed_bytes = i_xor(value, i_set(<int>0x80808080))
+        value = value if unsigned_bytes else signed_bytes
         v_store(out + word * BLOCK, value)
+        if role == POINTS:  # (x + bias) (x - bias) = x^2 - bias^2
+            square = dot_bytes(square, value, signed_bytes)
     # With this scale the rounded vector is as long as the true one. If atoms fall just short of
     # that, no squared distance comes out negative.
-    value = v_add(v_add(squares[0], squares[1]), v_add(squares[2], squares[3]))
-    scale = v_div(length, v_sqrt(v_max(value, v_set(1))))
+    square = as_float(BYTES, square) if role == POINTS else square
+    scale = v_sqrt(v_div(norm, v_max(square, v_set(1))))
     if role == POINTS:
         v_store(out + SCALE, scale)
         return
@@ -106,7 +102,7 @@ cdef inline void quantize(
         v_store(out + SCALE, v_div(v_set(-2), gain))
         drift = sqrt(words)
         value = v_fma(v_sqrt(error), v_set(byte_length(POINTS, words) + drift), starts[0])
-        starts[0] = v_fma(v_mul(length, gain), v_set(1.01 * drift), v_add(value, v_set(1)))
+        starts[0] = v_fma(v_mul(v_sqrt(norm), gain), v_set(1.01 * drift), v_add(value, v_set(1)))
     v_store(out + START, dot_bytes_start(as_integer(starts[0]), as_integer(starts[1])))
 
 

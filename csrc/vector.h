@@ -73,7 +73,9 @@ enum { POINT_BIAS = 64, HAS_SHORT_DOT = 1 };
 #define dot_shorts_in_c(sum, a, b) AS_VEC(_mm512_dpwssd_epi32(AS_INT(sum), AS_INT(a), AS_INT(b)))
 #else
 /* Without VNNI a word holds two 16-bit sums. They may wrap, as long as each ends in range. */
-#define dot_bytes_start(low, high) i_xor(i_and(low, i_set(0xFFFF)), i_shift_left(high, 16))
+#define dot_bytes_start two_shorts
+#define as_weight(a) two_shorts(AS_VEC(X86(cvtps_epi32)(a)), AS_VEC(X86(cvtps_epi32)(a)))
+#define dot_bytes_fma(sum, weight, a, b) v_fma(v_from_int(INT_OP(madd_epi16, sum, weight)), a, b)
 #define dot_bytes_end(sum) INT_OP(madd_epi16, sum, i_set(0x10001))
 #define dot_bytes_in_c(sum, a, b) INT_OP(add_epi16, sum, BYTE_PAIRS(a, b))
 #define dot_shorts_in_c(sum, a, b) i_add(sum, INT_OP(madd_epi16, a, b))
@@ -83,6 +85,8 @@ enum { POINT_BIAS = 64, HAS_SHORT_DOT = 1 };
 #define v_at_most(a, b) _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LE_OQ))
 #define v_if_less(a, b, yes, no) _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_LT_OQ))
 #define TO_FOUR(op, a) _mm_##op(_mm256_castps256_ps128(a), _mm256_extractf128_ps(a, 1))
+#define two_shorts(low, high) \
+    AS_VEC(_mm256_blend_epi16(AS_INT(low), AS_INT(i_shift_left(high, 16)), 0xAA))
 #define ZIP(a, b, halves) \
     _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), halves)
 #define v_zip_low(a, b) ZIP(a, b, 0x20)
@@ -188,6 +192,15 @@ static inline unsigned v_at_most(vec a, vec b) {
 
 #else
 #error "fastfeat has kernels for x86-64 and 64-bit Arm only"
+#endif
+
+#ifndef two_shorts
+#define two_shorts(low, high) i_xor(i_and(low, i_set(0xFFFF)), i_shift_left(high, 16))
+#endif
+
+#ifndef dot_bytes_fma
+#define as_weight(a) (a)
+#define dot_bytes_fma(sum, weight, a, b) v_fma(v_from_int(sum), v_mul(weight, a), b)
 #endif
 
 /* Paired words (see tile.pxi) need 32 registers, and byte products that cannot saturate. */

@@ -38,10 +38,13 @@ cdef extern from "vector.h" nogil:
     vec i_shift_left(vec, int bits)
 
     vec add_bytes(vec, vec)                         # each wraps on its own
+    vec two_shorts(vec low, vec high)               # the low halves of both
     vec dot_shorts(vec sums, vec a, vec b)          # adds two products to each lane
     vec dot_bytes_start(vec low, vec high)          # for bytes 0 and 1, and for 2 and 3
     vec dot_bytes(vec sums, vec points, vec atoms)  # adds four products to each lane
     vec dot_bytes_end(vec sums)
+    vec as_weight(vec)                              # of a whole float that fits a short
+    vec dot_bytes_fma(vec sums, vec weight, vec a, vec b)  # ends them: sums * weight * a + b
 
     int lowest_bit(unsigned mask)
 
