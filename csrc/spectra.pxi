@@ -7,8 +7,7 @@ cdef enum Summed:
     AMPLITUDES            # complex, and then the magnitude of each sum
 
 cdef enum:
-    DECIMATION = 4
-    TAPS = 112
+    HALVED = 512          # samples made in one step
 
 cdef struct Bank:
     # Band i weighs the bins from firsts[i] on with weights[offsets[i] : offsets[i + 1]].
@@ -134,15 +133,61 @@ cdef void write_frames(
             store_first(out + i * pitch + part * LANES, square[i], count - part * LANES)
 
 
+cdef struct Sweep:
+    # A band's sum, turned by each of `count` equal shifts of the frame, is the Fourier transform
+    # of its terms folded to `count` points. The middle half of those shifts are kept.
+    intp count            # or 0
+    const float* twiddles
+    const int32_t* places
+    float* points
+    float* magnitudes
+    float* row
+
+
+cdef Sweep new_sweep(Scratch scratch, tuple tables) except *:
+    if tables is None:
+        return Sweep(0, NULL, NULL, NULL, NULL, NULL)
+    cdef const float[::1] twiddles = tables[0]
+    cdef const int32_t[::1] places = tables[1]
+    cdef intp count = places.shape[0], size = round_up(count // 2, LANES) * LANES
+    return Sweep(
+        count, &twiddles[0], &places[0], scratch.unset(count * POINT), scratch.floats(size),
+        scratch.unset(size + LANES),
+    )
+
+
+cdef void sweep_band(
+    const Sweep* sweep, const Bank* bank, intp band, const float* bins
+) noexcept nogil:
+    # Leave the magnitudes in `row`, frame after frame.
+    cdef const float* weights = bank.weights + bank.offsets[band]
+    cdef intp mask = sweep.count - 1, kept = sweep.count // 2, first = bank.firsts[band], i, h
+    cdef float* point
+    cdef vec weight
+    memset(sweep.points, 0, sweep.count * POINT * sizeof(float))
+    for i in range(bank.offsets[band + 1] - bank.offsets[band]):
+        point, weight = sweep.points + ((first + i) & mask) * POINT, v_set(weights[i])
+        for h in range(2):
+            v_store(point + h * LANES, v_fma(
+                weight, v_load(bins + (first + i) * POINT + h * LANES), v_load(point + h * LANES)
+            ))
+    complex_fft(sweep.points, sweep.count, sweep.twiddles, 2)
+    for i in range(kept):
+        point = sweep.points + <intp>sweep.places[(kept // 2 - i) & mask] * POINT
+        v_store(sweep.magnitudes + i * LANES, v_sqrt(c_power(c_load(point))))
+    write_frames(sweep.magnitudes, round_up(kept, LANES), LANES, sweep.row, kept)
+
+
 def spectrogram(
     const float[::1] samples, double first, double hop, const float[::1] window,
     const float[::1] twiddles, const int32_t[::1] places, tuple bank, Summed summed,
-    float[:, :] out,
+    tuple shifts, float[:, :] out,
 ):
     """Write (bands, frames) with contiguous rows, or without a bank (bins, frames) in F order.
 
     Frame t starts at `first + t * hop`, which only AMPLITUDES may put between samples. The window
-    is halved, and its size is a power of two from 32.
+    is halved, and its size is a power of two from 32. With `shifts`, the tables of a Sweep, each
+    frame gives several columns.
     """
     cdef Scratch scratch = Scratch()
     cdef intp size = window.shape[0], count = size // 2, block, frames, start, i
@@ -152,10 +197,13 @@ def spectrogram(
     cdef const float* rows[LANES]
     cdef double fractions[LANES]
     cdef bint between = first % 1 != 0 or hop % 1 != 0
+    cdef Sweep sweep = new_sweep(scratch, shifts)
+    cdef intp each = max(<intp>1, sweep.count // 2), columns
     cdef float* target
     with nogil:
-        for block in range((out.shape[1] + LANES - 1) // LANES):
-            frames = min(<intp>LANES, out.shape[1] - block * LANES)
+        for block in range((out.shape[1] - 1) // (each * LANES) + 1):
+            columns = min(each * LANES, out.shape[1] - block * each * LANES)
+            frames = (columns - 1) // each + 1
             for i in range(frames):
                 fractions[i] = first + (block * LANES + i) * hop
                 start = <intp>fractions[i]
@@ -173,8 +221,12 @@ def spectrogram(
                 write_bins(MAGNITUDES, points, count, &twiddles[0], &places[0], bins)
             else:
                 write_bins(POWERS, points, count, &twiddles[0], &places[0], bins)
-            target = &out[0, block * LANES]
-            if bands.count:
+            target = &out[0, block * each * LANES]
+            if sweep.count:
+                for i in range(bands.count):
+                    sweep_band(&sweep, &bands, i, bins)
+                    memcpy(&out[i, block * each * LANES], sweep.row, columns * sizeof(float))
+            elif bands.count:
                 write_bands(summed, &bands, bins, frames, target, out.strides[0] // sizeof(float))
             else:
                 write_frames(bins, count + 1, frames, target, out.strides[1] // sizeof(float))
@@ -202,25 +254,39 @@ def sum_bands(const float[:, ::1] spectra, tuple bank, float[:, :] out):
             )
 
 
-def decimate(const float[::1] samples, const float[::1] taps, float[::1] out):
-    """Write the product of TAPS taps with the samples from `DECIMATION * i - TAPS` on."""
-    cdef float spare[DECIMATION * LANES + TAPS]
-    cdef vec square[LANES]
-    cdef vec weights
+def halve(const float[::1] samples, intp first, const float[::1] taps, float[::1] out):
+    """Write every other sample from `first` on, through a half-band filter.
+
+    Such a filter is a half at its centre, `taps` at odd distances either way, and zero elsewhere.
+    """
+    cdef Scratch scratch = Scratch()
+    cdef intp reach = taps.shape[0], size = HALVED + 2 * reach, part, count, i, k, h
+    cdef float* spare = scratch.unset(4 * size)
+    cdef float* evens = spare + 2 * size
+    cdef float* odds = evens + size
     cdef const float* source
-    cdef intp block, part, i
+    cdef vec sums[4]
+    cdef vec tap
     with nogil:
-        for block in range((out.shape[0] + LANES - 1) // LANES):
+        for part in range((out.shape[0] + HALVED - 1) // HALVED):
+            count = min(<intp>HALVED, out.shape[0] - part * HALVED)
             source = stretch(
-                &samples[0], samples.shape[0], block * DECIMATION * LANES - TAPS,
-                DECIMATION * LANES + TAPS, spare,
+                &samples[0], samples.shape[0], first + 2 * (part * HALVED - reach), 2 * size, spare
             )
-            for i in range(LANES):
-                square[i] = v_set(0)
-            for part in range(TAPS // LANES):
-                weights = v_load(&taps[part * LANES])
-                for i in range(LANES):
-                    square[i] = v_fma(
-                        weights, v_load(source + DECIMATION * i + part * LANES), square[i]
-                    )
-            store_first(&out[block * LANES], totals_of(square), out.shape[0] - block * LANES)
+            for i in range(size):
+                evens[i], odds[i] = source[2 * i], source[2 * i + 1]
+            i = 0
+            while i < count:
+                for h in range(4):
+                    sums[h] = v_mul(v_load(evens + reach + i + h * LANES), v_set(0.5))
+                for k in range(reach):
+                    tap = v_set(taps[k])
+                    for h in range(4):
+                        source = odds + reach + i + h * LANES
+                        sums[h] = v_fma(
+                            v_add(v_load(source + k), v_load(source - k - 1)), tap, sums[h]
+                        )
+                for h in range(4):
+                    v_store(spare + i + h * LANES, sums[h])
+                i += 4 * LANES
+            memcpy(&out[part * HALVED], spare, count * sizeof(float))

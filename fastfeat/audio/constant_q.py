@@ -14,7 +14,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from fastfeat import checks
 from fastfeat.audio.frames import MAX_LENGTH, checked_samples
@@ -26,13 +26,17 @@ C1_HZ = 440 * 2 ** (-45 / 12)
 MAX_FILTER_SAMPLES = 2**21
 _LOBES = 4  # half the width kept of a filter's spectrum, in units of rate / length
 _SPREAD = 1.1  # how much longer that leaves the filter
+_MOST_SHIFTS = 2**13
 
 
 class _Stage(NamedTuple):
     depth: int  # decimations before it
-    bins: slice
-    window: Floats
-    bank: Bank
+    first_bin: int
+    stop_bin: int
+    lowest: float  # centre, in cycles a sample at this stage's rate
+    bins_per_octave: int
+    quality: float  # cycles in each filter
+    n_fft: int  # that holds the longest filter
 
 
 def cqt(
@@ -74,15 +78,18 @@ def constant_q(
     """Return what `cqt` does, for arguments that are known to be sound."""
     stages = _plan(rate, fmin, n_bins, bins_per_octave, filter_scale)
     output = np.empty((n_bins, 1 + len(signal) // hop), np.float32)
-    depth, origin = 0, 0.0  # where the clip starts in the signal
+    depth = origin = 0  # the decimations so far, and where the clip starts in their result
     for stage in stages:
         while depth < stage.depth:
-            signal, depth = spectra.decimated(signal), depth + 1
-            origin = origin / DECIMATION + spectra.DECIMATION_LEAD
-        first, step = origin - len(stage.window) // 2, hop / DECIMATION**depth
-        spectra.write_spectrogram(
-            signal, first, step, stage.window, stage.bank, Summed.AMPLITUDES, output[stage.bins]
-        )
+            signal, depth = spectra.decimated(signal, origin), depth + 1
+            origin = spectra.DECIMATED_ORIGIN
+        step, rows = hop / DECIMATION**depth, output[stage.first_bin : stage.stop_bin]
+        # Where frames overlap a lot, one of twice the size can stand for many of them.
+        shifts = int(2 * stage.n_fft / step) if hop.bit_count() == 1 else 0
+        shifts = shifts if 8 <= shifts <= min(_MOST_SHIFTS, rows.shape[1] / 2) else 0
+        n_fft = stage.n_fft * (2 if shifts else 1)
+        first, filters = origin - n_fft // 2, _filters(stage, n_fft)
+        spectra.write_spectrogram(signal, first, step, *filters, Summed.AMPLITUDES, rows, shifts)
     return output
 
 
@@ -110,17 +117,20 @@ def _plan(
         needed = lengths[edges * DECIMATION > spectra.PASSBAND]  # by bins that cannot wait
         if len(needed):
             n_fft = max(spectra.SHORTEST_FFT, 2 ** math.ceil(math.log2(needed[0])))
-            first = np.count_nonzero(lengths > n_fft)
-            bank = _bank(centres[first:] * n_fft, quality, n_fft, DECIMATION ** (depth / 2))
-            stages.append(_Stage(depth, slice(first, len(centres)), np.ones(n_fft, "f4"), bank))
+            first = int(np.count_nonzero(lengths > n_fft))
+            bins = first, len(centres), float(centres[first]), bins_per_octave
+            stages.append(_Stage(depth, *bins, quality, n_fft))
             centres = centres[:first]
         centres, depth = centres * DECIMATION, depth + 1
     return tuple(stages)
 
 
-def _bank(centres: NDArray[np.floating], quality: float, n_fft: int, gain: float) -> Bank:
-    """Return the spectra of filters of `quality` cycles, whose centres are in Fourier bins."""
-    widths = centres / quality
+@lru_cache(maxsize=64)
+def _filters(stage: _Stage, n_fft: int) -> tuple[Floats, Bank]:
+    """Return a flat window, and the spectra of a stage's filters."""
+    octaves = np.arange(stage.stop_bin - stage.first_bin) / stage.bins_per_octave
+    centres = n_fft * stage.lowest * 2**octaves  # in Fourier bins
+    widths = centres / stage.quality
     firsts = np.maximum(0, np.ceil(centres - _LOBES * widths)).astype(int)
     stops = np.minimum(n_fft // 2, np.floor(centres + _LOBES * widths)).astype(int) + 1
     owners = np.repeat(np.arange(len(centres)), stops - firsts)
@@ -130,5 +140,6 @@ def _bank(centres: NDArray[np.floating], quality: float, n_fft: int, gain: float
     # Fading the last lobe out, rather than cutting it off, keeps the filter short in time.
     fade = np.cos(np.pi / 2 * np.clip(np.abs(offsets) - (_LOBES - 1), 0, 1)) ** 2
     to_middle = 1 - 2 * (bins % 2)  # a delay of half the frame
-    weights = hann * fade * to_middle * gain / np.sqrt(n_fft * widths[owners])
-    return Bank.of(firsts.tolist(), np.split(weights, np.cumsum(stops - firsts)[:-1]))
+    weights = hann * fade * to_middle * np.sqrt(DECIMATION**stage.depth / (n_fft * widths[owners]))
+    bands = np.split(weights, np.cumsum(stops - firsts)[:-1])
+    return np.ones(n_fft, np.float32), Bank.of(firsts.tolist(), bands)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +16,7 @@ from fastfeat.kernels.scaling import Floats
 SHORTEST_FFT = 32
 DECIMATION = 4
 PASSBAND = 0.415  # what decimation leaves untouched, in cycles a decimated sample
-_TAPS = 112
-DECIMATION_LEAD = _TAPS // 2 // DECIMATION  # decimated samples before the first one's time
+DECIMATED_ORIGIN = 24  # samples kept before time 0, into which the filters smear the start
 _CALL_SAMPLES = 2**25  # of frames: some milliseconds, so that Ctrl-C is felt
 
 # glibc hands free memory back to the system beyond twice the largest block that it has seen freed.
@@ -77,17 +76,24 @@ def write_spectrogram(
     bank: Bank | None,
     summed: Summed,
     out: Floats,
+    shifts: int = 0,
 ) -> None:
     """Fill (bands, frames) in C order, or without a bank (bins, frames) in Fortran order.
 
-    Frame t starts at `first + t * hop`, with silence beyond the samples. Only AMPLITUDES allows
-    fractions there. The window's size is a power of two, from SHORTEST_FFT.
+    Column t is the frame that starts at `first + t * hop`, with silence beyond the samples. The
+    window's size is a power of two, from SHORTEST_FFT.
+
+    Only AMPLITUDES allows fractions of a sample, and `shifts`: the size over the hop, if that is a
+    power of two from 4. One frame then gives half as many columns, by circular shifts of up to a
+    quarter of its size. That is right for filters that lie within the middle half of a flat window.
     """
-    constants = window / 2, *_tables(len(window)), bank and tuple(bank), summed
-    step = max(16, _CALL_SAMPLES // len(window))
+    each = max(1, shifts // 2)
+    tables = _tables(2 * shifts) if shifts else None
+    constants = window / 2, *_tables(len(window)), bank and tuple(bank), summed, tables
+    step = max(16 * each, _CALL_SAMPLES // len(window))
     for start in range(0, out.shape[1], step):
-        part = out[:, start : start + step]
-        kernels().spectrogram(samples, first + start * hop, hop, *constants, part)
+        at, part = first + (start + each // 2) * hop, out[:, start : start + step]
+        kernels().spectrogram(samples, at, each * hop, *constants, part)
 
 
 def write_bands(spectra: Floats, bank: Bank, out: Floats) -> None:
@@ -95,11 +101,14 @@ def write_bands(spectra: Floats, bank: Bank, out: Floats) -> None:
     kernels().sum_bands(spectra, tuple(bank), out)
 
 
-def decimated(samples: Floats) -> Floats:
-    """Return the samples at a lower rate, and what the filter smears beyond both ends."""
-    out = np.empty((len(samples) + _TAPS) // DECIMATION + 1, np.float32)
-    kernels().decimate(samples, _lowpass(), out)
-    return out
+def decimated(samples: Floats, origin: int) -> Floats:
+    """Return samples at a lower rate, with the one at `origin` moved to DECIMATED_ORIGIN."""
+    first = origin - DECIMATION * DECIMATED_ORIGIN
+    for taps in _half_band(5), _half_band(14):  # the first has far more room to fall in
+        out = np.empty((len(samples) - first) // 2 + len(taps), np.float32)
+        kernels().halve(samples, first, taps, out)
+        samples, first = out, 0
+    return samples
 
 
 def scaled_views(spectrogram: Floats, views: Iterable[View]) -> list[Floats]:
@@ -122,8 +131,8 @@ def _tables(size: int) -> tuple[Floats, NDArray[np.int32]]:
     return twiddles.view(np.float32), places.T.ravel()
 
 
-@lru_cache(maxsize=1)
-def _lowpass() -> Floats:
-    """Return a filter that keeps what would alias into the passband 70 dB down."""
-    taps = np.sinc(np.arange(1 - _TAPS // 2, _TAPS // 2) / DECIMATION) * np.kaiser(_TAPS - 1, 7.2)
-    return np.concatenate([[0], taps / taps.sum()], dtype=np.float32)
+@cache
+def _half_band(count: int) -> Floats:
+    """Return the taps at distances 1, 3, 5... of a filter whose stop band is about 70 dB down."""
+    taps = np.sinc(np.arange(count) + 0.5) * np.kaiser(4 * count - 1, 6.9)[2 * count :: 2]
+    return (taps / (4 * taps.sum())).astype(np.float32)

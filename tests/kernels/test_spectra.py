@@ -74,6 +74,19 @@ def test_bands_agree_however_the_frames_are_cut(monkeypatch, summed, size, lengt
     assert_near(out, expected[summed], 1e-3 if summed == Summed.AMPLITUDES else 1e-5)  # they cancel
 
 
+@given(shifts=st.sampled_from([4, 8, 32, 128, 1024]), count=st.integers(1, 1500))
+def test_shifting_one_frame_gives_its_neighbours_for_short_filters(monkeypatch, shifts, count):
+    monkeypatch.setattr(spectra, "_CALL_SAMPLES", 2**12)
+    size, bins = 128, np.arange(65)
+    # A bump in frequency is a bump in time, which the signs move to the middle of the frame.
+    bands = [np.exp(-(((bins - centre) / 6) ** 2)) * (-1.0) ** bins for centre in (25, 37)]
+    samples, window, hop = noise(3000), np.ones(size, np.float32), size / shifts
+    out = np.empty((2, count), np.float32)
+    bank = Bank.of([0, 0], bands)
+    spectra.write_spectrogram(samples, -64, hop, window, bank, Summed.AMPLITUDES, out, shifts)
+    assert_near(out, np.abs(bands @ fourier(samples, hop * np.arange(count) - 64, window)), 1e-5)
+
+
 @given(count=st.integers(1, 40), n_bins=st.integers(1, 70))
 def test_bands_of_given_spectra_are_a_matrix_product(count, n_bins):
     values, (bank, matrix) = noise(count, n_bins), random_bank(n_bins)
@@ -86,9 +99,9 @@ def test_bands_of_given_spectra_are_a_matrix_product(count, n_bins):
 def test_decimation_keeps_a_tone_in_time_and_removes_its_alias(cycles, length):
     time = np.arange(length) / spectra.DECIMATION
     mixed = np.cos(2 * np.pi * cycles * time) + np.cos(2 * np.pi * (1 - cycles) * time)
-    result = spectra.decimated(mixed.astype(np.float32))
-    expected = np.cos(2 * np.pi * cycles * (np.arange(len(result)) - spectra.DECIMATION_LEAD))
-    np.testing.assert_allclose(result[30:-30], expected[30:-30], atol=1e-3)
+    result = spectra.decimated(mixed.astype(np.float32), 0)
+    expected = np.cos(2 * np.pi * cycles * (np.arange(len(result)) - spectra.DECIMATED_ORIGIN))
+    np.testing.assert_allclose(result[42:-36], expected[42:-36], atol=2e-3)
     assert abs(result[[0, -1]]).max() < 1e-3
 
 
