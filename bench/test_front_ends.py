@@ -1,9 +1,11 @@
 """The five transforms and file reading, against librosa and nnAudio, on one thread.
 
-Filter banks, network layers and compiled code are built before the clock starts, and each
-contender's result must agree with librosa's.
+Every contender gets the same thread, rounds and warm state: its filter banks, network layers and
+compiled code are built before the clock starts. Its result must agree with librosa's. librosa
+builds its filters in every call, so here the functions that build them remember their results.
 """
 
+import pickle
 from functools import cache, partial
 
 import librosa
@@ -25,8 +27,10 @@ WORKLOADS = {
     "stft 1024, 1 s": ("stft", 1, {"n_fft": 1024, "hop_length": 256}),
     "mel, 30 s": ("mel", 30, {}),
     "mel 1024, 10 s": ("mel", 10, {"n_fft": 1024, "hop_length": 256}),
-    "mel, 0.5 s": ("mel", 0.5, {}),
+    "mel, 1 s": ("mel", 1, {}),
+    "mel 400, 10 s": ("mel", 10, {"n_fft": 400, "hop_length": 160, "n_mels": 80}),
     "mfcc, 30 s": ("mfcc", 30, {}),
+    "mfcc, 1 s": ("mfcc", 1, {}),
     "chroma, 30 s": ("chroma", 30, {}),
     "cqt 512 bins, 30 s": ("cqt", 30, PAPER_CQT),
     "cqt 192 bins, 10 s": ("cqt", 10, SMALL_CQT),
@@ -66,6 +70,28 @@ def one_thread():
     with threadpool_limits(1), torch.inference_mode():
         yield
     torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def warm_librosa():
+    def remembering(module, name, handed=lambda result: result):
+        build, known = getattr(module, name), {}
+
+        def remembered(*arguments, **options):
+            key = pickle.dumps((arguments, options))
+            if key not in known:
+                known[key] = build(*arguments, **options)
+            return handed(known[key])
+
+        patch.setattr(module, name, remembered)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("mel", "chroma", "wavelet_lengths"):
+            remembering(librosa.filters, name)
+        remembering(librosa.core.spectrum, "get_window")
+        # Its caller scales the basis in place.
+        remembering(librosa.core.constantq, "__vqt_filter_fft", lambda x: (x[0].copy(), *x[1:]))
+        yield
 
 
 @cache

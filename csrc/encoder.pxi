@@ -144,23 +144,17 @@ cdef class Encoder:
 
     cdef void pool_graded(self, Work* work, intp count) noexcept nogil:
         cdef const Table* table = &work.table
-        cdef const Matrix* atoms = &self.atoms.matrix
-        cdef bint in_bytes = self.atoms.product == BYTES, triangle = self.activation == TRIANGLE
+        cdef bint triangle = self.activation == TRIANGLE
         cdef float levels[BLOCK]
-        cdef const float* points
         cdef intp first = 0, size, i
         while first < count:
-            points, size = work.points + first, min(table.group, count - first)
-            if triangle and in_bytes:
-                fill_responses(BYTES, True, points, size, atoms, self.weights, table)
-            elif triangle:
-                fill_responses(FLOATS, True, points, size, atoms, self.weights, table)
-            elif in_bytes:
-                fill_responses(BYTES, False, points, size, atoms, self.weights, table)
-            else:
-                fill_responses(FLOATS, False, points, size, atoms, self.weights, table)
+            size = min(table.group, count - first)
+            fill_responses(
+                self.atoms.product, triangle, work.points + first, size, self.atoms.matrix,
+                self.weights, table,
+            )
             if triangle:
-                mean_distances(table, atoms.count, size, levels)
+                mean_distances(table, work.pool.atoms, size, levels)
             else:
                 for i in range(size):
                     levels[i] = -self.threshold

@@ -3,6 +3,7 @@
 
 cdef enum:
     TABLE_FLOATS = 5000   # as many as stay in the first-level cache beside the atoms
+    FEW_WORDS = 6         # of the default preset's atoms
     HEAVIEST = 32767
 
 
@@ -72,21 +73,38 @@ cdef inline void response_tiles(
         v_store(summaries + r * LANES, totals[r])
 
 
-cdef inline void fill_responses(
-    Product product, bint triangle, const float* points, intp count, const Matrix* atoms,
-    const float* weights, const Table* table,
+cdef inline void response_slabs(
+    Product product, bint triangle, const float* points, intp count, Matrix atoms,
+    const float* weights, Table table,
 ) noexcept nogil:
     cdef intp panels = (atoms.count + PANEL - 1) // PANEL, first = 0, row
     while first < panels:
         row = 0
         while row < count:
             response_tiles(
-                product, triangle, points + row, atoms, weights, first,
+                product, triangle, points + row, &atoms, weights, first,
                 min(first + table.slab, panels), table.values + row * table.pitch, table.pitch,
                 table.summaries + row * LANES,
             )
             row += ROWS
         first += table.slab
+
+
+cdef void fill_responses(
+    Product product, bint triangle, const float* points, intp count, Matrix atoms,
+    const float* weights, const Table* table,
+) noexcept nogil:
+    if not triangle and product == BYTES:
+        response_slabs(BYTES, False, points, count, atoms, weights, table[0])
+    elif not triangle:
+        response_slabs(FLOATS, False, points, count, atoms, weights, table[0])
+    elif product != BYTES:
+        response_slabs(FLOATS, True, points, count, atoms, weights, table[0])
+    elif atoms.words == FEW_WORDS:
+        atoms.words, atoms.paired = FEW_WORDS, 0  # constants, so that the tile is unrolled
+        response_slabs(BYTES, True, points, count, atoms, weights, table[0])
+    else:
+        response_slabs(BYTES, True, points, count, atoms, weights, table[0])
 
 
 cdef inline void mean_distances(

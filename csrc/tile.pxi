@@ -33,7 +33,7 @@ cdef inline vec add_product(Product product, vec total, vec a, vec b) noexcept n
         a = b = v_sub(b, a)
     if product == SHORTS:
         return dot_shorts(total, a, b)
-    return dot_bytes(total, a, b) if product == BYTES else v_fma(a, b, total)
+    return dot_bytes(total, a, b) if product == BYTES else dot_floats(total, a, b)
 
 
 cdef inline vec add(Product product, vec a, vec b) noexcept nogil:

@@ -106,7 +106,7 @@ enum { POINT_BIAS = 64, HAS_SHORT_DOT = 1 };
 #endif
 #endif
 
-/* Given intrinsics, GCC copies or spills every integer sum at each step. */
+/* Given intrinsics, GCC copies or spills the sums at each step. */
 #if !defined(__GNUC__) || defined(__clang__) || !defined(__AVX2__)
 #define dot_bytes dot_bytes_in_c
 #define dot_shorts dot_shorts_in_c
@@ -126,6 +126,13 @@ static inline vec dot_shorts(vec sum, vec a, vec b) {
     STEP("vpdpwssd", "vpmaddwd", "vpaddd");
     return sum;
 }
+#if defined(FASTFEAT_AVX512)
+#define dot_floats dot_floats
+static inline vec dot_floats(vec sum, vec a, vec b) {
+    STEP("vfmadd231ps", , );
+    return sum;
+}
+#endif
 #endif
 
 #define REDUCTION(name, op)                                                 \
@@ -192,6 +199,10 @@ static inline unsigned v_at_most(vec a, vec b) {
 
 #else
 #error "fastfeat has kernels for x86-64 and 64-bit Arm only"
+#endif
+
+#ifndef dot_floats
+#define dot_floats(sum, a, b) v_fma(a, b, sum)
 #endif
 
 #ifndef two_shorts

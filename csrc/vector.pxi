@@ -39,6 +39,7 @@ cdef extern from "vector.h" nogil:
 
     vec add_bytes(vec, vec)                         # each wraps on its own
     vec two_shorts(vec low, vec high)               # the low halves of both
+    vec dot_floats(vec sums, vec a, vec b)          # adds one product to each lane
     vec dot_shorts(vec sums, vec a, vec b)          # adds two products to each lane
     vec dot_bytes_start(vec low, vec high)          # for bytes 0 and 1, and for 2 and 3
     vec dot_bytes(vec sums, vec points, vec atoms)  # adds four products to each lane
