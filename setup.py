@@ -21,6 +21,8 @@ ARM_SETS = {"baseline": ([], []), "neon": (["-march=armv8.2-a+dotprod"], [])}
 # The tile is fast only when it is inlined and unrolled into its callers.
 GNU_FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-wrapv"]
 GNU_FLAGS += ["--param=max-completely-peeled-insns=1000"]
+# Inlined into one large caller, loops compete for registers and spill their sums.
+GNU_FLAGS += ["-fno-inline-functions-called-once"]
 GNU_FLAGS += ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]
 MSVC_FLAGS = ["/O2", "/DCYTHON_INLINE=__forceinline"]
 

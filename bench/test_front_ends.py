@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from librosa.core import constantq, spectrum
 from nnAudio import features
 from threadpoolctl import threadpool_limits
 
@@ -88,9 +89,9 @@ def warm_librosa():
     with pytest.MonkeyPatch.context() as patch:
         for name in ("mel", "chroma", "wavelet_lengths"):
             remembering(librosa.filters, name)
-        remembering(librosa.core.spectrum, "get_window")
+        remembering(spectrum, "get_window")
         # Its caller scales the basis in place.
-        remembering(librosa.core.constantq, "__vqt_filter_fft", lambda x: (x[0].copy(), *x[1:]))
+        remembering(constantq, "__vqt_filter_fft", lambda x: (x[0].copy(), *x[1:]))
         yield
 
 
