@@ -53,6 +53,7 @@ class FusedEncoder:
     ) -> None:
         self._arguments = recipe, dictionary, projection, mean, floor
         self.recipe, self._floor = recipe, floor
+        self._n_channels = len(mean) // (recipe.patch_shape[0] * recipe.patch_shape[1])
         self._floors = np.array([bounded_floor(floor)], np.float32)
         self._n_atoms, n_components = dictionary.shape
         self._position_cost = (self._n_atoms + projection.shape[1] + 64) * (n_components + 32)
@@ -82,11 +83,13 @@ class FusedEncoder:
         return FusedEncoder, self._arguments  # the next machine may run another kernel set
 
     def encode_plain(self, sample: Floats, window: int | None = None, hop: int = 1) -> Floats:
-        """Return what `encode` does for one (height, width), with no checks and no threads.
+        """Return what `encode` does for one (height, width), without scanning it, on this thread.
 
         The sample is float32, finite, of ordinary scale, and no smaller than a patch. A short one
-        would spend more time in those checks and in being cut into tasks than in the kernel.
+        would spend more time in being scanned and cut into tasks than in the kernel.
         """
+        if self._n_channels != 1:
+            raise ValueError(f"the atoms have {self._n_channels} channels; a spectrogram has one")
         stack = sample[None, :, :, None]
         layout = self.recipe.layout(len(sample), sample.shape[1], window, hop)
         strip, *others = self._strips(layout, stack.shape)

@@ -209,6 +209,13 @@ def test_a_plain_sample_gets_the_same_bits_without_checks_or_tasks(shape, window
     )
 
 
+def test_atoms_of_several_channels_refuse_a_plain_sample():
+    recipe = encoding.Recipe((2, 2), (1, 1), (1, 1), POOLING, "triangle", 0, "float32")
+    fused = encoding.FusedEncoder(recipe, noise(5, 4), noise(4, 12), noise(12), 0.1)
+    with pytest.raises(ValueError, match="3 channels"):
+        fused.encode_plain(noise(9, 9))
+
+
 @pytest.mark.parametrize("n_atoms", [128, 170, 256])
 @pytest.mark.parametrize("rows", [6, 15, 37, 62, 181])
 @pytest.mark.parametrize("precision", TOLERANCES)
