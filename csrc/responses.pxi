@@ -100,7 +100,7 @@ cdef void fill_responses(
         response_slabs(FLOATS, False, points, count, atoms, weights, table[0])
     elif product != BYTES:
         response_slabs(FLOATS, True, points, count, atoms, weights, table[0])
-    elif atoms.words == FEW_WORDS:
+    elif atoms.words == FEW_WORDS and LANES > 4:  # SSE2's long products only lose by it
         atoms.words, atoms.paired = FEW_WORDS, 0  # constants, so that the tile is unrolled
         response_slabs(BYTES, True, points, count, atoms, weights, table[0])
     else:

@@ -86,7 +86,7 @@ class Frames:
         return is_covered and not self.is_extreme
 
     def _fused(self, bank: Bank | None, summed: Summed, out: Floats) -> Floats:
-        window = _hann(self.win_length, self.n_fft)
+        (window,) = _hann(self.win_length, self.n_fft, 1)
         write_spectrogram(self.signal, -self.n_fft // 2, self.hop, window, bank, summed, out)
         return out
 
@@ -94,7 +94,10 @@ class Frames:
         """Yield cache-sized runs of frame numbers, each with its (frames, bins)."""
         from scipy.fft import rfft  # slow to import, and the presets do without it
 
-        step = _RUN_SAMPLES // self.n_fft // 16 * 16 or 4
+        # The FFT takes four frames at once; a count near a power of two would collide in the cache.
+        step = _RUN_SAMPLES // self.n_fft // 8 * 8 + 4
+        windows = _hann(self.win_length, self.n_fft, step)
+        scratch = np.empty_like(windows[: self._count])
         for start in range(0, self._count, step):
             count = min(step, self._count - start)
             first = start * self.hop - self.n_fft // 2
@@ -104,7 +107,10 @@ class Frames:
                 inside, span = span, np.zeros(length, np.float32)
                 span[max(0, -first) :][: len(inside)] = inside
             frames = np.ndarray((count, self.n_fft), np.float32, span, strides=(4 * self.hop, 4))
-            windowed = np.multiply(frames, _hann(self.win_length, self.n_fft), order="C")
+            # A copy and one flat product beat a product that broadcasts over overlapping rows.
+            windowed = scratch[:count]
+            windowed[:] = frames
+            windowed *= windows[:count]
             yield slice(start, start + count), rfft(windowed)
 
 
@@ -115,8 +121,8 @@ _SUMMED: dict[tuple[float, bool], Summed] = {
 }
 
 
-@lru_cache(maxsize=16)
-def _hann(win_length: int, n_fft: int) -> Floats:
-    window = np.zeros(n_fft, np.float32)
-    window[(n_fft - win_length) // 2 :][:win_length] = np.hanning(win_length + 1)[:-1]
-    return window
+@lru_cache(maxsize=8)
+def _hann(win_length: int, n_fft: int, copies: int) -> Floats:
+    windows = np.zeros((copies, n_fft), np.float32)
+    windows[:, (n_fft - win_length) // 2 :][:, :win_length] = np.hanning(win_length + 1)[:-1]
+    return windows
