@@ -62,7 +62,7 @@ cdef class Encoder:
         self, const float[:, :, :, :] samples, const float[::1] floors, tuple layout,
         intp first_column, intp first_span, intp spans,
     ):
-        """Return the totals of samples that start at `first_column`: (sample, span, plane, cell)."""
+        """Return the totals of samples from `first_column` on: (sample, span, plane, cell)."""
         cdef Scratch scratch = Scratch()
         cdef Work work
         cdef Pool* pool = &work.pool
