@@ -7,25 +7,24 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
-from fastfeat.audio.listener import Effort
-from fastfeat.model.corpus import Corpus
 from matplotlib.figure import Figure
 
 import fastfeat as ff
 from bench import baselines
-from bench.experiments import Experiment, options, percent
+from bench.experiments import NOT_RUN, Experiment, cell, figures, options, percent, settings_key
 from fastfeat.data.folds import grouped_folds, linked_groups
-from fastfeat.evaluation.protocols import cross_validate, train_and_test
+from fastfeat.evaluation.protocols import cross_validate, score_splits
 from fastfeat.evaluation.results import Evaluation
 from fastfeat.model.presets import PRESETS
 from fastfeat.model.settings import resolve
-from fastfeat.parallel.cache import digest
+from fastfeat.model.training import Recipe, learn, train
+from fastfeat.parallel.runner import Runner
 
 BASELINES = {
     "MFCC, SVM": baselines.mfcc_statistics,
@@ -33,6 +32,8 @@ BASELINES = {
 }
 SYSTEMS = [*PRESETS, *BASELINES]
 PROTOCOLS = ("Random", "Artists", "Test")
+EXTRAS = ("excerpts", "float32", "paper")  # of the default preset
+PARTS = ("time", *PROTOCOLS, *EXTRAS)
 SHARES_AN_ENCODER = ("wuelfing", "wuelfing-small")
 EXCERPTS = (10, 3)  # seconds
 
@@ -42,51 +43,74 @@ class Preset:
 
     def __init__(self, name: str, experiment: Experiment, cache_folder: Path, repeats: int) -> None:
         self.name, self.data, self.repeats = name, experiment.data, repeats
-        self.cache_folder = cache_folder
+        self.runner = Runner(cache=cache_folder if name in SHARES_AN_ENCODER else None)
 
-    def recipe(self, **settings: Any) -> ff.AudioClassifier:
+    def recipe(self, **settings: Any) -> Recipe:
+        recipe = Recipe.of(self.name, settings)
         if self.name not in SHARES_AN_ENCODER:
-            return ff.AudioClassifier(self.name, settings=settings)
-        encoder = ff.AudioEncoder(self.name, cache=self.cache_folder)
-        encoder.fit(self.data.select(["train"]).clips)
-        return ff.AudioClassifier(encoder=encoder, cache=self.cache_folder)
+            return recipe
+        return Recipe.of(encoder=learn(recipe, self.data.select(["train"]), self.runner).encoder)
 
     def train(self) -> None:
-        self.recipe().fit(self.data.clips, self.data.labels, self.data.groups)
+        train(self.recipe(), self.data, self.runner)
 
     def score(self, protocol: str) -> dict[str, Any]:
-        if protocol == "Random":
-            n_folds = 5 if resolve(self.name)["features"] == "networks" else 10
-            result = cross_validate(
-                self.recipe(), Corpus.of(self.data), n_folds, self.repeats, True
-            )
-        elif protocol == "Test":
-            training = self.data.select(["train"])
-            both = Corpus.of(training, self.data.select(["test"]))
-            result = train_and_test(self.recipe(), both, len(training))
-        else:
-            corpus = Corpus.of(self.data.select(["train", "valid"]))
-            result = cross_validate(self.recipe(), corpus, 5, 3 * self.repeats)
-            if self.name == "default":
-                exact = cross_validate(self.recipe(precision="float32"), corpus, 5)
-                return _figures(result) | _robustness(result, exact)
-        return _figures(result)
+        if protocol == "Artists":
+            return figures(self.artists)
+        recipe, data, runner = self.recipe(), self.data, self.runner
+        if protocol == "Test":
+            sides = data.in_splits(["train"]), data.in_splits(["test"])
+            return figures(score_splits(recipe, data, runner, [sides]))
+        n_folds = 5 if resolve(self.name).has_networks else 10
+        return figures(cross_validate(recipe, data, runner, n_folds, self.repeats, True))
+
+    @cached_property
+    def artists(self) -> Evaluation:
+        return self._by_artist(3 * self.repeats)
+
+    def excerpts(self) -> dict[str, float]:
+        """Score the middle of each held-out clip alone."""
+        right: dict[int, list[bool]] = {seconds: [] for seconds in EXCERPTS}
+        for fold in self.artists.folds:
+            for seconds, found in right.items():
+                middles = [
+                    ff.Excerpt(clip, max(0, whole - seconds) / 2, min(whole, (whole + seconds) / 2))
+                    for clip, whole in zip(fold.held.clips, fold.held.seconds, strict=True)
+                ]
+                found.extend(fold.model.predict(middles, self.runner) == fold.held.labels)
+        return {f"{seconds} s": np.mean(found) for seconds, found in right.items()}
+
+    def float32(self) -> float:
+        """Return the share of held-out labels that training in float32 leaves the same."""
+        usual = vars(self).get("artists") or self._by_artist(1)  # only the first repeat is needed
+        exact = self._by_artist(1, precision="float32")
+        pairs = zip(usual.predictions(), exact.predictions(), strict=False)
+        return np.mean([one.prediction == other.prediction for one, other in pairs])
+
+    def paper(self) -> float:
+        """Return the seconds that the paper's recipe would take, going by ten of the clips."""
+        clips = self.data.clips
+        return len(clips) * baselines.paper_recipe_seconds(clips[:: max(1, len(clips) // 10)][:10])
+
+    def _by_artist(self, repeats: int, **settings: Any) -> Evaluation:
+        data = self.data.select(["train", "valid"])
+        return cross_validate(self.recipe(**settings), data, self.runner, 5, repeats)
 
 
 class Baseline:
     """Scores an RBF SVM on features that need no fitting."""
 
     def __init__(self, name: str, experiment: Experiment, repeats: int) -> None:
-        self.corpus, self.repeats = Corpus.of(experiment.data), repeats
-        self.splits = np.array(experiment.data.splits)
-        self.groups = linked_groups(self.corpus.groups)
-        self.features = cache(partial(baselines.features_of, BASELINES[name], self.corpus.clips))
+        data, self.repeats = experiment.data, repeats
+        self.labels = np.unique(data.labels, return_inverse=True)[1]
+        self.splits, self.groups = np.array(data.splits), linked_groups(data.groups)
+        self.features = cache(partial(baselines.features_of, BASELINES[name], data.clips))
 
     def train(self) -> None:
-        baselines.tuned_svm(self.features(), self.corpus.labels, self.groups)
+        baselines.tuned_svm(self.features(), self.labels, self.groups)
 
     def score(self, protocol: str) -> dict[str, Any]:
-        labels, features = self.corpus.labels, self.features()
+        labels, features = self.labels, self.features()
         groups = np.arange(len(labels)) if protocol == "Random" else self.groups
         if protocol == "Test":
             splits = [[np.flatnonzero(self.splits == name) for name in ("train", "test")]]
@@ -108,30 +132,6 @@ class Baseline:
         return {"accuracy": np.concatenate(right).mean()}
 
 
-def _figures(result: Evaluation) -> dict[str, Any]:
-    folds = [round(fold.accuracy, 4) for fold in result.folds]
-    return {
-        "accuracy": result.accuracy,
-        "calibration_error": result.calibration_error,
-        "folds": folds,
-    }
-
-
-def _robustness(result: Evaluation, exact: Evaluation) -> dict[str, Any]:
-    """Score the middle of each held-out clip alone, and compare the labels with float32's."""
-    right: dict[int, list[bool]] = {seconds: [] for seconds in EXCERPTS}
-    for fold in result.folds:
-        for clip, label in zip(fold.clips, fold.labels, strict=True):
-            for seconds, found in right.items():
-                excerpt = ff.Excerpt(clip, 15 - seconds / 2, 15 + seconds / 2)
-                scores = fold.pipeline.summarise(fold.head.row_scores, excerpt, Effort())["mean"]
-                found.append(scores.argmax() == label)
-    same = result.probabilities[: exact.n_clips].argmax(1) == exact.probabilities.argmax(1)
-    return {f"{seconds} s": np.mean(found) for seconds, found in right.items()} | {
-        "same": same.mean()
-    }
-
-
 def _seconds(work: Callable[[], Any]) -> float:
     started = time.perf_counter()
     work()
@@ -139,16 +139,16 @@ def _seconds(work: Callable[[], Any]) -> float:
 
 
 def _plot(results: dict[str, dict[str, Any]]) -> Figure:
-    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    figure, markers = Figure(figsize=(10, 4.2), layout="constrained"), {}
     for axes, protocol in zip(figure.subplots(1, 2), PROTOCOLS, strict=False):
-        for name, result in results.items():
-            if protocol not in result:
-                continue
-            point = result["time"], 100 * result[protocol]["accuracy"]
-            axes.plot(*point, "o" if name in PRESETS else "s", markersize=8, label=name)
+        for index, (name, result) in enumerate(results.items()):
+            if {"time", protocol} <= result.keys():
+                point = result["time"], 100 * result[protocol]["accuracy"]
+                shape = "o" if name in PRESETS else "s"
+                (markers[name],) = axes.plot(*point, shape, color=f"C{index}", markersize=8)
         axes.set(title=protocol, xscale="log", xlabel="training time (s)", ylabel="accuracy (%)")
         axes.grid(alpha=0.3)
-    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    figure.legend(markers.values(), markers.keys(), loc="outside center right", frameon=False)
     return figure
 
 
@@ -156,8 +156,8 @@ def _overview(experiment: Experiment, results: dict[str, dict[str, Any]]) -> Non
     rows = [
         [
             f"`{name}`" if name in PRESETS else name,
-            *(percent(result[p]["accuracy"]) if p in result else "not run" for p in PROTOCOLS),
-            f"{result['time']:.0f}",
+            *(cell(result.get(protocol), "accuracy", percent) for protocol in PROTOCOLS),
+            cell(result, "time", "{:.0f}".format),
         ]
         for name, result in results.items()
     ]
@@ -166,19 +166,18 @@ def _overview(experiment: Experiment, results: dict[str, dict[str, Any]]) -> Non
 
 
 def _default_table(experiment: Experiment, result: dict[str, Any]) -> None:
-    artists, clips = result["Artists"], experiment.data.clips
-    slow = len(clips) * experiment.result(
-        {"system": "the paper's recipe"},
-        partial(baselines.paper_recipe_seconds, clips[:: len(clips) // 10][:10]),
-    )
+    excerpts, is_timed = result.get("excerpts"), {"paper", "time"} <= result.keys()
+    calibration = cell(result.get("Artists"), "calibration_error", "{:.3f}".format)
+    same = cell(result, "float32", percent)
+    faster = f"{result['paper'] / result['time']:.0f}" if is_timed else NOT_RUN
     rows = [
         *(
-            [f"Accuracy on the middle {s} s of each clip", percent(artists[f"{s} s"])]
+            [f"Accuracy on the middle {s} s of each clip", cell(excerpts, f"{s} s", percent)]
             for s in EXCERPTS
         ),
-        ["Expected calibration error", f"{artists['calibration_error']:.3f}"],
-        ["Per cent of labels that training in float32 leaves the same", percent(artists["same"])],
-        ["Times faster than the paper's recipe", f"{slow / result['time']:.0f}"],
+        ["Expected calibration error", calibration],
+        ["Per cent of labels that training in float32 leaves the same", same],
+        ["Times faster than the paper's recipe", faster],
     ]
     experiment.table("default-preset", ["`default`", "Figure"], rows)
 
@@ -186,7 +185,7 @@ def _default_table(experiment: Experiment, result: dict[str, Any]) -> None:
 @click.command()
 @options
 @click.option("--system", "systems", type=click.Choice(SYSTEMS), multiple=True, help="Just these.")
-@click.option("--only", type=click.Choice(["time", *PROTOCOLS]), multiple=True, help="Just these.")
+@click.option("--only", type=click.Choice(PARTS), multiple=True, help="Just these.")
 @click.option(
     "--cache",
     "cache_folder",
@@ -210,18 +209,19 @@ def main(
         run: dict[str, Any] = {"system": name, "repeats": repeats}
         if name in PRESETS:
             system: Preset | Baseline = Preset(name, experiment, cache_folder, repeats)
-            run["settings"] = digest(resolve(name))[:8]
+            run["settings"] = settings_key(name)
         else:
             system = Baseline(name, experiment, repeats)
         work = {"time": partial(_seconds, system.train)}
         work |= {protocol: partial(system.score, protocol) for protocol in PROTOCOLS}
+        if name == "default":
+            work |= {extra: getattr(system, extra) for extra in EXTRAS}
         for part, compute in work.items():
             is_wanted = name in (systems or SYSTEMS) and part in (only or work)
             if is_wanted or experiment.has({**run, "part": part}):
                 results[name][part] = experiment.result({**run, "part": part}, compute)
-    _overview(experiment, {name: result for name, result in results.items() if "time" in result})
-    if {"time", "Artists"} <= results["default"].keys():
-        _default_table(experiment, results["default"])
+    _overview(experiment, results)
+    _default_table(experiment, results["default"])
 
 
 if __name__ == "__main__":

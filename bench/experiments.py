@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,16 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bench.pages import RESULTS, ROOT, markdown, replace_block
+from bench.provenance import provenance
 from fastfeat.cli import plots
 from fastfeat.cli.options import together
 from fastfeat.data.reader import read_dataset
+from fastfeat.evaluation.results import Evaluation
+from fastfeat.model.settings import resolve
 from fastfeat.parallel.cache import digest
+
+NOT_RUN = "not run"
+_FIGURES = ("accuracy", "calibration_error", "refused", "mean_average_precision", "auc")
 
 options = together(
     click.argument("data", type=click.Path(exists=True)),
@@ -40,24 +46,34 @@ class Experiment:
         self._page = self.out / f"{name}.md"
         self._tables: list[str] = []
         self._log.touch()
-        runs = map(json.loads, self._log.read_text().splitlines())
-        self._runs = {digest(run["run"]): run["result"] for run in runs}
+        rows = map(json.loads, self._log.read_text().splitlines())
+        self._rows = {digest(row["run"]): row for row in rows}
+
+    def find(self, run: dict[str, Any]) -> Any:
+        """Return a run's result, or None if it has not been made."""
+        return self._rows.get(digest({**run, "data": self._data_key}), {}).get("result")
 
     def has(self, run: dict[str, Any]) -> bool:
         """Tell whether a run has been made."""
-        return digest({**run, "data": self._data_key}) in self._runs
+        return self.find(run) is not None
+
+    def tried(self, run: dict[str, Any], name: str) -> list[Any]:
+        """Return the values of a further key with which a run has been made."""
+        values = {row["run"][name] for row in self._rows.values() if name in row["run"]}
+        return sorted(value for value in values if self.has({**run, name: value}))
 
     def result(self, run: dict[str, Any], compute: Callable[[], Any] | None = None) -> Any:
-        """Return a run's result. A new one is computed, and saved at once."""
-        run = {**run, "data": self._data_key}
-        if digest(run) not in self._runs:
+        """Return a run's result. A new one is computed, and saved at once with its provenance."""
+        if not self.has(run):
             assert compute
-            line = json.dumps({"run": run, "result": compute()})
-            self._runs[digest(run)] = json.loads(line)["result"]
+            source = provenance()  # first, since the checkout may move on during a long run
+            row = {"run": {**run, "data": self._data_key}, "result": compute(), **source}
+            line = json.dumps(row)
+            self._rows[digest(row["run"])] = json.loads(line)
             with self._log.open("a") as file:
                 file.write(f"{line}\n")
             print(line[:300], file=sys.stderr, flush=True)
-        return self._runs[digest(run)]
+        return self.find(run)
 
     def table(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         """Print and save a Markdown table; in docs/ it goes between the comments of its name."""
@@ -74,6 +90,26 @@ class Experiment:
         folder = ROOT / "docs" / "images" if self.publish else self.out
         folder.mkdir(exist_ok=True)
         plots.save(figure, str(folder / f"{name}.png"))
+
+
+def settings_key(preset: str, overrides: Mapping[str, Any] | None = None) -> str:
+    """Return a hash of every setting, so that a changed preset is run anew."""
+    return digest(resolve(preset, overrides).to_json())[:8]
+
+
+def figures(evaluation: Evaluation) -> dict[str, Any]:
+    """Return what is kept of an evaluation."""
+    return {
+        **{name: x for name, x in vars(evaluation.metrics).items() if name in _FIGURES},
+        **{f"accuracy_in_{name}": score for name, score in evaluation.degraded.items()},
+        "clips": evaluation.n_clips,
+        "folds": [round(fold.score, 4) for fold in evaluation.folds],
+    }
+
+
+def cell(results: Mapping[str, Any] | None, name: str, show: Callable[[Any], str]) -> str:
+    """Return a table's text for one of the results, which may be missing."""
+    return show(results[name]) if results and name in results else NOT_RUN
 
 
 def percent(shares: Any) -> str:

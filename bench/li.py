@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
-from fastfeat.model.calibration import head_fitter
-from fastfeat.model.corpus import Indices
-from fastfeat.model.head import Head
 from matplotlib.figure import Figure
 
 import fastfeat as ff
-from bench.experiments import Experiment, options, percent
-from fastfeat.audio.augmentation import AUGMENTATION_SETTINGS
+from bench.experiments import Experiment, options, percent, settings_key
+from fastfeat.audio.augmentation import Augmentation
+from fastfeat.data.dataset import Dataset, Indices
 from fastfeat.data.folds import grouped_folds
+from fastfeat.model.classes import ClassTargets
+from fastfeat.model.examples import Example, HeldOut, make_example, plan_recordings
+from fastfeat.model.model import Model
+from fastfeat.model.other_heads import fit_estimator
+from fastfeat.model.scorers import Scorer
 from fastfeat.model.settings import resolve
-from fastfeat.model.training import describe
-from fastfeat.parallel.cache import digest
-from fastfeat.storage import State
+from fastfeat.model.training import Recipe, train
+from fastfeat.parallel.runner import Runner
 
+GTZAN_SUBSETS = [  # section 4.2
+    ["blues", "classical", "country"],
+    ["disco", "hiphop", "jazz"],
+    ["metal", "pop", "reggae"],
+    ["blues", "metal", "rock"],
+]
 CHOICES: dict[str, dict[str, Any]] = {
     "The paper's: 3-genre networks, 3 layers, width 10": {},
     "4-genre networks": {"subsets": 4},
@@ -48,66 +57,73 @@ REMEDIES: dict[str, tuple[str, dict[str, Any]]] = {
 SCORES = ["Training windows", "Training songs", "**Held-out windows**", "**Held-out songs**"]
 
 
+def paper_subsets(classes: list[str]) -> list[list[str]] | None:
+    """Return the paper's four subsets, as the classes spell them, if those are GTZAN's ten."""
+    genres = [name.lower().replace("-", "").replace(" ", "") for name in classes]
+    if sorted(genres) != sorted(set().union(*GTZAN_SUBSETS)):
+        return None
+    return [[classes[genres.index(genre)] for genre in subset] for subset in GTZAN_SUBSETS]
+
+
 class Songs:
     """The data in memory, so that each of the many trainings need not decode it."""
 
     def __init__(self, experiment: Experiment) -> None:
         self.data = experiment.data
         self.labels = np.array(self.data.labels)
-        self.codes = np.unique(self.labels, return_inverse=True)[1]
+        self.targets = ClassTargets.of(self.data.labels)
+        self.codes, self.runner = self.targets.codes, Runner()
 
     @cached_property
-    def clips(self) -> list[Any]:
-        return [ff.read_audio(clip) for clip in self.data.clips]
+    def decoded(self) -> Dataset:
+        clips = [ff.read_audio(clip) for clip in self.data.clips]
+        return replace(self.data, clips=clips).opened(self.runner)
 
     def random_split(self, seed: int) -> tuple[Indices, Indices]:
         return grouped_folds(self.codes, np.arange(len(self.codes)), 5, seed)[0]
 
     def tuning_split(self, seed: int) -> tuple[Indices, Indices]:
-        train, valid = (np.flatnonzero(np.array(self.data.splits) == s) for s in ("train", "valid"))
-        return (train, valid) if len(train) and len(valid) else self.random_split(seed)
+        kept, held = (np.flatnonzero(np.array(self.data.splits) == s) for s in ("train", "valid"))
+        return (kept, held) if len(kept) and len(held) else self.random_split(seed)
 
-    def fit(self, preset: str, settings: dict[str, Any], songs: Indices, seed: int) -> Any:
-        model = ff.AudioClassifier(preset, settings=settings, random_state=seed)
-        groups = [self.data.groups[song] for song in songs]
-        return model.fit([self.clips[song] for song in songs], self.labels[songs], groups)
+    def fit(self, preset: str, settings: dict[str, Any], songs: Indices, seed: int) -> Model:
+        subsets = paper_subsets(np.unique(self.labels[songs]).tolist())
+        if subsets and resolve(preset, settings).subsets == 3:
+            settings = {**settings, "subsets": subsets}
+        return train(Recipe.of(preset, settings, seed=seed), self.decoded.take(songs), self.runner)
 
-    def described(self, model: Any, songs: Indices) -> list[State]:
-        plain = {**model.trained_.pipeline.settings, **AUGMENTATION_SETTINGS}
-        clips = [self.clips[song] for song in songs]
-        return list(
-            describe(model.trained_.pipeline.with_settings(plain), clips, model.runner()).values()
-        )
+    def examples(self, model: Model, songs: Indices) -> list[Example]:
+        """Return the windows of each song, without copies."""
+        plain = replace(model.encoder.settings, augmentation=Augmentation())
+        encoder = replace(model.encoder, settings=plain)
+        recordings = plan_recordings(encoder, self.decoded.take(songs), self.codes[songs])
+        found = self.runner.each("", partial(make_example, encoder, None), recordings)
+        return [replace(example, clip=int(songs[index])) for index, example in found]
 
-    def accuracy(self, head: Head, described: list[State], songs: Indices) -> list[float]:
-        """Return the accuracy of the windows, before the vote, and of the songs, after it."""
-        pairs = zip(described, self.codes[songs], strict=True)
-        windows = np.concatenate(
-            [head.scorer(clip["rows"]).argmax(1) == code for clip, code in pairs]
-        )
-        voted = head.clip_scores(described).argmax(1) == self.codes[songs]
-        return [round(windows.mean(), 4), round(voted.mean(), 4)]
+    def accuracies(self, scorer: Scorer, vote: bool, sides: list[list[Example]]) -> list[float]:
+        """Return each side's accuracy on windows, before the vote, and on songs, after it."""
+        shares = []
+        for side in sides:
+            windows, songs = [], []
+            for example in side:
+                scores, code = scorer(example.features), self.codes[example.clip]
+                windows.extend(scores.argmax(1) == code)
+                songs.append(HeldOut.of(example, scores, vote).scores.argmax() == code)
+            shares += [round(np.mean(windows), 4), round(np.mean(songs), 4)]
+        return shares
 
     def train_and_validate(self, preset: str, settings: dict[str, Any], seed: int) -> list[float]:
-        sides = self.tuning_split(seed)
-        model = self.fit(preset, settings, sides[0], seed)
-        return [
-            x
-            for side in sides
-            for x in self.accuracy(model.trained_.head, self.described(model, side), side)
-        ]
+        split = self.tuning_split(seed)
+        model = self.fit(preset, settings, split[0], seed)
+        sides = [self.examples(model, songs) for songs in split]
+        return self.accuracies(model.head.scorer, model.head.vote, sides)
 
     def withhold(self, seed: int) -> list[list[float]]:
-        sides = self.random_split(seed)
-        model = self.fit("li", {"withheld": 0.0}, sides[0], seed)
-        described = [self.described(model, side) for side in sides]
-        everyone, codes = described[0] + described[1], self.codes[np.concatenate(sides)]
-        settings = model.trained_.pipeline.settings
-        (saw_all,) = head_fitter(everyone, codes, settings, seed, 1)(np.arange(len(codes)), [1])
-        return [
-            [x for part in zip(described, sides, strict=True) for x in self.accuracy(head, *part)]
-            for head in (saw_all, model.trained_.head)
-        ]
+        split = self.random_split(seed)
+        model = self.fit("li", {"withheld": 0.0}, split[0], seed)
+        sides = [self.examples(model, songs) for songs in split]
+        saw_all = fit_estimator(sides[0] + sides[1], self.targets, model.encoder.settings, seed, 1)
+        return [self.accuracies(x, model.head.vote, sides) for x in (saw_all, model.head.scorer)]
 
     def error_curve(self, n_genres: int, seed: int) -> list[float]:
         rock = "rock" if "rock" in self.labels else "country"
@@ -115,7 +131,7 @@ class Songs:
         kept = self.random_split(seed)[0]
         songs = kept[np.isin(self.labels[kept], genres)]
         model = self.fit("li", {"subsets": None, "withheld": 0.0}, songs, seed)
-        return np.round(model.trained_.pipeline.features.parts()[0].error_curve_, 3).tolist()
+        return np.round(model.encoder.parts()[0].error_curve_, 3).tolist()
 
 
 @click.command()
@@ -126,7 +142,7 @@ def main(data: str, repeats: int, out: Path, publish: bool) -> None:
     songs = Songs(experiment)
 
     def repeated(method: str, *arguments: Any, recipe: tuple[str, Any] = ("li", {})) -> np.ndarray:
-        run = {"part": method, "arguments": arguments, "settings": digest(resolve(*recipe))[:8]}
+        run = {"part": method, "arguments": arguments, "settings": settings_key(*recipe)}
         compute = partial(getattr(songs, method), *arguments)
         return np.array(
             [experiment.result({**run, "seed": s}, partial(compute, s)) for s in range(repeats)]

@@ -5,11 +5,13 @@ FOLDER has a subfolder of 30 s clips for each class. The large inputs are made f
 
 from __future__ import annotations
 
-import os
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -17,13 +19,15 @@ from typing import Any
 
 import click
 import numpy as np
+import psutil
 import soundfile as sf
 import soxr
 
 import fastfeat as ff
-from bench.experiments import Experiment, options
+from bench.experiments import NOT_RUN, Experiment, options, settings_key
 
 RATE = 22_050
+_SAMPLE_SECONDS, _SAMPLES_PER_SEARCH = 0.01, 20  # searching for helpers costs far more
 _LIBROSA = "import sys, librosa; librosa.feature.mfcc(y=librosa.load(sys.argv[1])[0])"
 
 
@@ -33,11 +37,36 @@ def measure(*arguments: Any, runs: int = 1) -> dict[str, float]:
     for _ in range(runs):
         started = time.perf_counter()
         child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
-        assert status == 0
-        found.append((time.perf_counter() - started, usage.ru_maxrss / 1024))
+        with ThreadPoolExecutor(1) as pool:
+            peak = pool.submit(_peak_bytes, psutil.Process(child.pid), done := threading.Event())
+            try:
+                status = child.wait()
+            finally:
+                done.set()
+            assert status == 0
+            found.append((time.perf_counter() - started, peak.result() / 2**20))
     seconds, megabytes = min(found)
     return {"seconds": round(seconds, 2), "megabytes": round(megabytes)}
+
+
+def _peak_bytes(root: psutil.Process, done: threading.Event) -> int:
+    """Return the peak of the resident memory of a process and its descendants, summed."""
+    peak, tree = 0, [root]
+    while True:
+        # Search, then wait: until a new helper has started its program, it shows its parent's size.
+        with suppress(psutil.NoSuchProcess):
+            tree = [root, *root.children(recursive=True)]
+        for _ in range(_SAMPLES_PER_SEARCH):
+            if done.wait(_SAMPLE_SECONDS):
+                return peak
+            peak = max(peak, sum(map(_resident_bytes, tree)))
+
+
+def _resident_bytes(process: psutil.Process) -> int:
+    try:
+        return process.memory_info().rss
+    except psutil.NoSuchProcess:
+        return 0
 
 
 class Inputs:
@@ -68,9 +97,10 @@ class Inputs:
         """Write `count` different WAV files: the clips, at slightly different speeds."""
 
         def write(folder: Path) -> None:
+            fastest = 1.1 + 0.002 * count / len(self.clips)
             for first, (clip, label) in enumerate(zip(self.clips, self.labels, strict=True)):
                 (folder / label).mkdir(parents=True, exist_ok=True)
-                samples = ff.read_audio(clip)[0][: round(1.1 * seconds * RATE)]
+                samples = ff.read_audio(clip)[0][: round(fastest * seconds * RATE)]
                 for index in range(first, count, len(self.clips)):
                     speed = 1 + 0.002 * (index // len(self.clips))
                     copy = soxr.resample(samples, speed, 1, "QQ")[: round(seconds * RATE)]
@@ -81,7 +111,7 @@ class Inputs:
 
 @click.command()
 @options
-@click.option("--scratch", type=Path, default=Path("results/scale"), help="Needs 12 GB.")
+@click.option("--scratch", type=Path, default=Path("results/scale"), help="Needs 17 GB.")
 @click.option("--only", default="", help="Run just the jobs whose names hold this.")
 @click.option("--prepare", is_flag=True, help="Write the inputs, and time nothing.")
 def main(
@@ -94,6 +124,7 @@ def main(
     train, predict = ["-m", "fastfeat", "train", "-q"], ["-m", "fastfeat", "predict", "-q", model]
     clip, count = experiment.data.clips[0], len(experiment.data.clips)
     short = partial(make.library, "short", 10_000, 1)
+    many = partial(make.library, "many", 100_000, 1)
     jobs: dict[str, Callable[[], list[Any]]] = {
         f"`train`, the {count} Ogg clips": lambda: [*train, data, "-o", model],
         "`train`, the same on one core": lambda: [*train, data, "-o", other, "--jobs=1"],
@@ -102,6 +133,7 @@ def main(
         "`train`, 10,000 clips of 1 s": lambda: [*train, short(), "-o", brief],
         "`predict`, those 10,000 clips": lambda: [*predict[:-1], brief, short()],
         "`predict`, those on one core": lambda: [*predict[:-1], brief, short(), "--jobs=1"],
+        "`train`, 100,000 clips of 1 s": lambda: [*train, many(), "-o", other],
         f"`predict`, the {count} Ogg clips": lambda: [*predict, data],
         "`predict`, the same on one core": lambda: [*predict, data, "--jobs=1"],
         "`predict`, one Ogg clip": lambda: [*predict, clip],
@@ -118,14 +150,15 @@ def main(
     }
     rows = []
     for name, command in jobs.items():
+        run = {"job": name, "settings": settings_key("default"), "memory": "process tree"}
         if only in name and prepare:
             command()
-        elif only in name or experiment.has({"job": name}):
+        elif only in name or experiment.has(run):
             runs = max(repeats, 3 if "one Ogg" in name or "librosa" in name else 1)
-            result = experiment.result(
-                {"job": name}, lambda c=command, r=runs: measure(*c(), runs=r)
-            )
+            result = experiment.result(run, lambda c=command, r=runs: measure(*c(), runs=r))
             rows.append([name, f"{result['seconds']:.1f}", result["megabytes"]])
+        else:
+            rows.append([name, NOT_RUN, NOT_RUN])
     if not prepare:
         experiment.table("scale", ["Command", "Seconds", "Peak MB"], rows)
 

@@ -19,6 +19,7 @@ import click
 import pytest
 
 from bench.pages import RESULTS, markdown, replace_block
+from bench.provenance import provenance
 from fastfeat.kernels.dispatch import kernel_set
 from fastfeat.parallel.threads import thread_count
 
@@ -93,6 +94,7 @@ def _publish(new: Suites) -> None:
     suites: Suites = json.loads(log.read_text()) if log.exists() else {}
     for suite, workloads in new.items():  # whole workloads, so that each ratio is from one run
         suites.setdefault(suite, {}).update(workloads)
+        suites.setdefault("provenance", {}).update(dict.fromkeys(workloads, provenance()))
         replace_block(suite, _against_the_fastest(suites[suite]))
     log.write_text(f"{json.dumps(suites, indent=1)}\n")
     if "test_encoder" in new:
@@ -115,9 +117,7 @@ def main(publish: bool, selection: list[str]) -> None:
     for run in report["benchmarks"]:
         times = suites[Path(run["fullname"].partition("::")[0]).stem][run["group"]]
         times[run["extra_info"]["contender"]] = round(run["stats"]["min"], 7)
-    cpu = report["machine_info"]["cpu"]
-    name = f"{cpu.get('brand_raw')} (family {cpu.get('family')}, model {cpu.get('model')})"
-    print(f"{name}, {thread_count()} threads, {kernel_set()} kernels")
+    print(f"{provenance()['cpu']}, {thread_count()} threads, {kernel_set()} kernels")
     for workloads in suites.values():
         print(f"\n{_every_contender(workloads)}")
     if publish and not status:

@@ -4,6 +4,7 @@ A round is a few epochs. Ours is a whole `fit`, so it also pays for standardisin
 which PyTorch gets for nothing, together with crops that are neither shifted nor stretched.
 """
 
+from dataclasses import asdict
 from functools import cache
 
 import numpy as np
@@ -12,11 +13,10 @@ import torch
 from torch import nn
 
 from fastfeat import PatternCNN
-from fastfeat.model.settings import estimator_for, resolve
+from fastfeat.model.settings import resolve
 from fastfeat.parallel.threads import thread_count
 
-_PRESET = resolve("cnn")
-CNN = estimator_for(_PRESET, _PRESET["views"][0]).get_params()
+CNN = asdict(resolve("cnn").views[0].encoder)
 # The samples' shape, the number of classes, and the settings.
 WORKLOADS = {
     "Li's network": ((240, 13, 13 * 190), 3, {"learning_rate": 0.01, "max_epochs": 20}),

@@ -74,7 +74,7 @@ def systems(trials: Trials, repeats: int) -> None:
         for name, (trial, published) in SYSTEMS.items()
     ]
     trials.experiment.table("wuelfing-systems", ["System", "Ours", "Paper"], rows)
-    names = trials.survey.corpus.classes.tolist()
+    names = trials.targets.classes.tolist()
     counts = np.sum([run["confusion"] for run in trials.results({}, repeats)], axis=0)
     rows = [[name, *row] for name, row in zip(names, counts, strict=True)]
     trials.experiment.table("wuelfing-confusion", ["True \\ predicted", *names], rows)

@@ -5,29 +5,44 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from fastfeat.audio.listener import Heard, Listener
-from fastfeat.model.calibration import head_fitter
-from fastfeat.model.corpus import Corpus
-from fastfeat.model.patch_features import PatchFeatures
 from sklearn.metrics import confusion_matrix
 
-from bench.experiments import Experiment
-from fastfeat.audio.front_end import frame_rate, front_end_defaults
+from bench.experiments import Experiment, settings_key
+from fastfeat.audio.band import Band
+from fastfeat.audio.front_end import Spectrogram
 from fastfeat.data.folds import grouped_folds, linked_groups
+from fastfeat.model.classes import ClassTargets
+from fastfeat.model.encoder import Encoder
+from fastfeat.model.examples import (
+    Example,
+    HeldOut,
+    TrainingRecording,
+    plan_recordings,
+    training_versions,
+)
+from fastfeat.model.other_heads import fit_estimator
+from fastfeat.model.patch_views import draw_share, learn_atoms
 from fastfeat.model.settings import Settings, resolve
-from fastfeat.model.survey import Survey
-from fastfeat.model.training import CLIPS_TO_SAMPLE
+from fastfeat.model.survey import plan_encoder
+from fastfeat.model.view_learning import CLIPS_TO_SAMPLE
 from fastfeat.parallel.cache import digest
 from fastfeat.parallel.runner import Runner
 from fastfeat.parallel.threads import map_in_threads
+from fastfeat.patches.plain import PlainEncoder
 
 Trial = dict[str, Any]  # overrides of the preset `wuelfing`
 
 _WHOLE_BAND = {"fmax": 11_025}  # all 512 bins, as in the paper
+
+
+class _Song(NamedTuple):
+    spectrogram: Spectrogram
+    fingerprint: int
 
 
 class Trials:
@@ -39,8 +54,9 @@ class Trials:
         self.experiment, self.n_folds, self.by_group = experiment, n_folds, by_group
         self.protocol = {"splits": splits, "folds": n_folds, "by_group": by_group}
         self.runner = Runner(on_error="skip")
-        self.survey = Survey.of(Corpus.of(experiment.data.select(splits)), self.runner)
-        self._heard: tuple[str, Listener, dict[int, Heard]] | None = None
+        self.data = experiment.data.select(splits).opened(self.runner)
+        self.targets = ClassTargets.of(self.data.labels)
+        self._loaded: tuple[str, Band, dict[int, _Song]] | None = None
 
     def results(self, trial: Trial, repeats: int) -> list[dict[str, Any]]:
         """Return the finished runs of a trial."""
@@ -50,7 +66,7 @@ class Trials:
         """Make the runs that are missing. Those with one dictionary share one pass of encoding."""
         families: dict[tuple[str, str, int], list[Trial]] = defaultdict(list)
         for trial in {digest(trial): trial for trial in trials}.values():
-            view = _settings(trial)["views"][0]
+            view = _settings(trial).views[0].to_json()
             shared = digest({**view, "grid": None})
             for seed in range(repeats):
                 families[_front_end_key(_settings(trial)), shared, seed].append(trial)
@@ -62,47 +78,45 @@ class Trials:
                     self._run(trial, seed), partial(self._score, trial, rows, seed)
                 )
 
-    def learn(self, trial: Trial, seed: int) -> Any:
-        """Return a trial's PatchEncoder, learned without labels."""
+    def learn(self, trial: Trial, seed: int) -> PlainEncoder:
+        """Return a trial's patch encoder, learned without labels."""
         settings = _settings(trial)
-        listener, heard = self._listen(settings)
-        clips = list(heard.values())
-        chosen = np.random.default_rng(seed).permutation(len(clips))[:CLIPS_TO_SAMPLE]
-        sample = [clips[index] for index in chosen]
-        features = PatchFeatures.fit(
-            sample, len(sample), settings, listener.band, self.runner, seed
-        )
-        return features.encoders[0]
+        encoder, songs = settings.views[0].encoder, list(self._songs(settings)[1].values())
+        chosen = np.random.default_rng(seed).permutation(len(songs))[:CLIPS_TO_SAMPLE]
+        patches = [
+            draw_share(encoder, [spectrogram], len(chosen), seed + fingerprint)
+            for spectrogram, fingerprint in (songs[index] for index in chosen)
+        ]
+        return learn_atoms(encoder, np.concatenate(patches), seed, self.runner.n_threads)
 
     def _run(self, trial: Trial, seed: int) -> dict[str, Any]:
-        return {**trial, **self.protocol, "seed": seed, "settings": digest(_settings(trial))[:8]}
+        key = settings_key("wuelfing", {**_WHOLE_BAND, **trial})
+        return {**trial, **self.protocol, "seed": seed, "settings": key}
 
-    def _listen(self, settings: Settings) -> tuple[Listener, dict[int, Heard]]:
-        if not self._heard or self._heard[0] != _front_end_key(settings):
-            self._heard = None  # one front end at a time: each takes 2.6 MB a clip
-            listener = self.survey.listener(settings, self.runner)
-            found = self.runner.each(
-                "",
-                lambda clip, effort: vars(listener.hear(clip, effort, settings)),
-                self.survey.corpus.clips,
-            )
-            self._heard = _front_end_key(settings), listener, {i: Heard(**s) for i, s in found}
-        return self._heard[1:]
+    def _songs(self, settings: Settings) -> tuple[Band, dict[int, _Song]]:
+        if not self._loaded or self._loaded[0] != _front_end_key(settings):
+            self._loaded = None  # one front end at a time: each takes 2.6 MB a clip
+            encoder = plan_encoder("wuelfing", settings, self.data, self.targets.codes, self.runner)
+            recordings = plan_recordings(encoder, self.data, self.targets.codes)
+            songs = dict(self.runner.each("", partial(_song, encoder), recordings))
+            self._loaded = _front_end_key(settings), encoder.band, songs
+        return self._loaded[1:]
 
     def _encode(self, family: list[Trial], seed: int) -> Iterator[Sequence[np.ndarray]]:
         """Pool on the finest grid and the shortest hop, and average that into each trial's."""
         every = [_settings(trial) for trial in family]
-        listener, heard = self._listen(every[0])
-        pools = [settings["views"][0]["grid"][0] for settings in every]
-        encoder = self.learn(family[0], seed).set_params(grid=(math.lcm(*pools), 1))
+        band, songs = self._songs(every[0])
+        pools = [settings.views[0].encoder.grid[0] for settings in every]
+        encoder = self.learn({**family[0], "grid": [math.lcm(*pools), 1]}, seed)
+        encoder.n_jobs = 1  # the threads go to clips
         row_step, column_step = np.broadcast_to(encoder.stride, 2)
-        rate = frame_rate(every[0]["views"][0], listener.band) / column_step
-        windows = [rate * settings["window_seconds"] for settings in every]
-        hops = [w * (1 - s["window_overlap"]) for w, s in zip(windows, every, strict=True)]
+        rate = every[0].views[0].front_end.frame_rate(band) / column_step
+        windows = [rate * settings.window_seconds for settings in every]
+        hops = [w * (1 - s.window_overlap) for w, s in zip(windows, every, strict=True)]
         unit = max(1, round(min(hops)))
 
-        def encode(clip: Heard) -> list[np.ndarray]:
-            sample, n_cells = clip.spectrograms[0][0], encoder.grid[0]
+        def encode(song: _Song) -> list[np.ndarray]:
+            sample, n_cells = song.spectrogram, encoder.grid[0]
             n_rows = (len(sample) - encoder.patch_shape[0]) // row_step + 1
             heights = np.bincount(np.arange(n_rows) * n_cells // n_rows).astype(np.float32)
             fine = encoder.transform_windows(sample, unit, unit)
@@ -112,25 +126,27 @@ class Trials:
                 for n_pools, window, hop in zip(pools, windows, hops, strict=True)
             ]
 
-        return zip(*map_in_threads(encode, heard.values(), self.runner.n_threads), strict=True)
+        return zip(*map_in_threads(encode, songs.values(), self.runner.n_threads), strict=True)
 
     def _score(self, trial: Trial, rows: Sequence[np.ndarray], seed: int) -> dict[str, Any]:
         settings = _settings(trial)
-        heard = self._listen(settings)[1]
-        corpus = self.survey.corpus.take(list(heard))
-        relations = [corpus.groups] if self.by_group else []
-        groups = linked_groups([clip.fingerprint for clip in heard.values()], *relations)
-        clips = [{"rows": r, "weights": np.ones(len(r)), "n_original": len(r)} for r in rows]
-        predicted, accuracies = np.empty_like(corpus.labels), []
-        fit = head_fitter(clips, corpus.labels, settings, seed, self.runner.n_threads)
-        for kept, held in grouped_folds(corpus.labels, groups, self.n_folds, seed):
-            (head,) = fit(kept, [1])
-            predicted[held] = head.clip_scores([clips[index] for index in held]).argmax(axis=1)
-            accuracies.append(round(np.mean(predicted[held] == corpus.labels[held]), 4))
+        songs = self._songs(settings)[1]
+        targets = self.targets.take(list(songs))
+        relations = [self.data.take(songs).groups] if self.by_group else []
+        groups = linked_groups([song.fingerprint for song in songs.values()], *relations)
+        labels, examples = targets.codes, list(map(_example, rows))
+        predicted, accuracies = np.empty_like(labels), []
+        for kept, held in grouped_folds(labels, groups, self.n_folds, seed):
+            side = [replace(examples[index], clip=place) for place, index in enumerate(kept)]
+            scorer = fit_estimator(side, targets.take(kept), settings, seed, self.runner.n_threads)
+            for index in held:
+                pooled = HeldOut.of(examples[index], scorer(rows[index]), settings.vote)
+                predicted[index] = pooled.scores.argmax()
+            accuracies.append(round(np.mean(predicted[held] == labels[held]), 4))
         return {
-            "accuracy": round(np.mean(predicted == corpus.labels), 4),
+            "accuracy": round(np.mean(predicted == labels), 4),
             "folds": accuracies,
-            "confusion": confusion_matrix(corpus.labels, predicted).tolist(),
+            "confusion": confusion_matrix(labels, predicted).tolist(),
         }
 
 
@@ -139,8 +155,17 @@ def _settings(trial: Trial) -> Settings:
 
 
 def _front_end_key(settings: Settings) -> str:
-    view = settings["views"][0]
-    return str([view[name] for name in front_end_defaults(view["front_end"])])
+    return str(settings.views[0].front_end.in_use())
+
+
+def _song(encoder: Encoder, recording: TrainingRecording) -> _Song:
+    segment = training_versions(encoder, recording)[0][0].segment  # a clip of 30 s has just one
+    return _Song(encoder.spectrograms([segment])[0][0], recording.fingerprint)
+
+
+def _example(rows: np.ndarray) -> Example:
+    zeros = np.zeros(len(rows), np.intp)
+    return Example(rows, np.full(len(rows), 1 / len(rows)), zeros, zeros, fingerprint=0)
 
 
 def _coarsened(
