@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import sys
 import threading
+import time
 import warnings
 from typing import Any, Self
+
+_SILENCE_SECONDS = 15
 
 
 def printable(text: object) -> str:
@@ -16,8 +19,8 @@ def printable(text: object) -> str:
 class Terminal:
     """Shows progress and warnings for the length of a `with` block.
 
-    Progress is bars on a terminal and a line for each stage elsewhere. `quiet` leaves only
-    the warnings.
+    Progress is bars on a terminal and elsewhere a line for each stage and now and then within
+    it. `quiet` leaves only the warnings.
     """
 
     def __init__(self, quiet: bool, bars: bool = True, stages: bool = True) -> None:
@@ -26,6 +29,7 @@ class Terminal:
         self._bars = _progress_bars() if bars and not quiet and sys.stderr.isatty() else None
         self._tasks: dict[str, Any] = {}
         self._said: set[str] = set()
+        self._last_line = time.monotonic()
         self._lock = threading.RLock()  # networks report epochs from their own threads
         self._warnings = warnings.catch_warnings()
 
@@ -51,13 +55,15 @@ class Terminal:
         with self._lock:
             if line not in self._said:
                 self._said.add(line)
+                self._last_line = time.monotonic()
                 print(printable(line), file=sys.stderr, flush=True)
 
     def progress(self, title: str, done: int, total: int) -> None:
         """Move the bar of a stage."""
         if not self._bars:
             if self._names_stages:
-                self.once(f"{title}...")
+                is_overdue = time.monotonic() > self._last_line + _SILENCE_SECONDS
+                self.once(f"{title}: {done:,} of {total:,}" if is_overdue else f"{title}...")
             return
         with self._lock:
             if title not in self._tasks:

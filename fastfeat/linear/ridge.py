@@ -10,13 +10,16 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg.blas import ssyr, ssyrk
+from scipy.linalg.blas import ssyr
 from scipy.linalg.lapack import spotrf, spotrs, strtri
 
 from fastfeat.errors import SettingError
+from fastfeat.kernels.pool import run_in_threads
 from fastfeat.kernels.scaling import Floats
 
 Weights = NDArray[np.float64]
+
+_PANEL = 512  # columns of the lower triangle
 
 
 class RowRidge:
@@ -68,7 +71,8 @@ class RowRidge:
 class StreamingRidge:
     """For any number of rows. They are added to sums and forgotten, so memory does not grow."""
 
-    def __init__(self, n_features: int, n_targets: int) -> None:
+    def __init__(self, n_features: int, n_targets: int, n_threads: int) -> None:
+        self._n_threads = n_threads
         self._gram = np.zeros((n_features, n_features), np.float32, order="F")
         self._sums = np.zeros((n_features + 1, n_targets + 1))  # [X 1]' W [Y 1]
 
@@ -76,7 +80,13 @@ class StreamingRidge:
         """Add some rows."""
         roots = np.sqrt(weights, dtype=np.float32)[:, None]
         rows, targets = features * roots, np.hstack([targets * roots, roots])
-        self._gram = ssyrk(1, rows.T, beta=1, c=self._gram, lower=True, overwrite_c=True)
+
+        def add_panel(start: int) -> None:
+            panel = slice(start, start + _PANEL)
+            self._gram.T[panel, start:] += rows[:, panel].T @ rows[:, start:]
+
+        # On our threads, since the tasks that make the rows hold BLAS to one of its own.
+        run_in_threads(add_panel, range(0, len(self._gram), _PANEL), self._n_threads)
         self._sums += np.vstack([rows.T @ targets, roots.T @ targets])
 
     def solve(self, penalty: float) -> tuple[Floats, Floats]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -100,6 +101,8 @@ def plan_recordings(encoder: Encoder, data: Dataset, labels: Indices) -> list[Tr
         limits[:] = settings.max_training_seconds / encoder.segment_seconds
     limits = limits.round().clip(1)
     expected = np.divide(data.seconds, encoder.segment_seconds).round().clip(1, limits)
+    # No higher than a clip can use, so that its cache entry does not depend on its class.
+    limits = np.minimum(limits, np.maximum(2 * expected, math.ceil(CLIP_SECONDS / segment)))
     shares = np.ceil(expected / _SEGMENTS_PER_COPY)
     copies = shares * min(settings.augmentation.copies, max(1, round(_COPIES / shares.sum())))
     return [

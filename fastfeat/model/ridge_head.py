@@ -76,22 +76,22 @@ class RidgeFit:
         with blas_threads(n_threads):
             scaler = Scaler.fit([x.features for x in first], [self._weights([x]) for x in first])
             self._tune(RowRidge([x.features for x in first[:TUNING_BLOCKS]]), first[:TUNING_BLOCKS])
-        ridge = StreamingRidge(n_features, len(self.targets.classes))
+        ridge = StreamingRidge(n_features, len(self.targets.classes), n_threads)
         trials: dict[float, tuple[Linear, list[HeldOut]]] = {}
         seen: set[int] = set()
         # Popped, so that each block's memory is free once it has been added.
         waiting = (first.pop(0) for _ in range(len(first)))
         for block in chain(waiting, (_Block(scaler(x.features), x.examples) for x in rest)):
-            with blas_threads(n_threads):
-                if block.examples[0].fold:
-                    seen.update(example.fingerprint for example in block.examples)
-                elif not trials:
-                    trials = {a: (Linear(*ridge.solve(a * n_features)), []) for a in self.alphas}
+            if block.examples[0].fold:
+                seen.update(example.fingerprint for example in block.examples)
+            elif not trials:
+                with blas_threads(n_threads):
+                    trials = {x: (Linear(*ridge.solve(x * n_features)), []) for x in self.alphas}
+            with blas_threads(1):
                 for scorer, held in trials.values():
                     pairs = _split(block.examples, scorer(block.features))
-                    held += [
-                        HeldOut.of(*x, self.vote) for x in pairs if x[0].fingerprint not in seen
-                    ]
+                    unseen = (pair for pair in pairs if pair[0].fingerprint not in seen)
+                    held += [HeldOut.of(*pair, self.vote) for pair in unseen]
                 weights = self._weights([block], self.copy_weights)
                 ridge.add(block.features, self._aims([block]), weights)
         self.runner.release()

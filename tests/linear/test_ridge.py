@@ -27,10 +27,10 @@ def test_ridge_over_rows_agrees_with_scikit_learn_with_and_without_each_group(sh
         np.testing.assert_allclose(scores[held], rest.predict(features[held]), atol=2e-3)
 
 
-@pytest.mark.parametrize("shape", [(40, 100), (1025, 30)])
+@pytest.mark.parametrize("shape", [(40, 1100), (1025, 30)])
 def test_streaming_ridge_agrees_with_scikit_learn_after_each_block(shape):
     features, targets, weights = problem(*shape)
-    ridge = StreamingRidge(shape[1], 3)
+    ridge = StreamingRidge(shape[1], 3, 2)
     for rows in np.array_split(np.arange(shape[0]), 3):
         ridge.add(features[rows], targets[rows], weights[rows])
         expected = Ridge(5).fit(*(x[: rows[-1] + 1] for x in (features, targets, weights)))
