@@ -26,6 +26,8 @@ def _from_format_1(kind: str, state: State) -> None:
         settings |= {"copies": 0, "copy_weight": 1.0}
         for view in settings["views"]:
             view["features"] = kind_of_view
+            if "floor_db" in view:
+                view["over_median"] = None
         for patches in features.get("encoders", []):
             _from_format_1("PatchEncoder", patches)
         encoder["views"] = features.get("networks") or [[one] for one in features["encoders"]]

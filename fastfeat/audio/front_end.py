@@ -103,11 +103,12 @@ class FrontEnd:
     shrink: tuple[int, int] = setting((1, 1), checks.several, [2], checks.whole, 1, 64)
     gain_frames: int | None = setting(None, checks.whole, 2, 10_000)
     floor_db: float | None = setting(40.0, checks.number, 0, 120, optional=True)
+    over_median: float | None = setting(None, checks.number, 0, 100)
 
     def in_use(self) -> dict[str, Any]:
         """Return the settings that this transform has."""
         transform = TRANSFORMS[self.front_end]
-        logging = ("gain_frames", "floor_db") if transform.gives_magnitudes else ()
+        logging = ("gain_frames", "floor_db", "over_median") if transform.gives_magnitudes else ()
         return {n: getattr(self, n) for n in ("front_end", *transform.options, "shrink", *logging)}
 
     def frame_rate(self, band: Band) -> float:
@@ -131,7 +132,16 @@ def view_spectrograms(
     for (name, options), views in _shared_transforms(tuple(front_ends), tempo).items():
         spectrogram = TRANSFORMS[name].function(samples, band, **dict(options))
         results.update(zip(views, scaled_views(spectrogram, views.values()), strict=True))
-    return [results[index] for index in range(len(front_ends))]
+    return [_outstanding(results[index], one) for index, one in enumerate(front_ends)]
+
+
+def _outstanding(spectrogram: Spectrogram, front_end: FrontEnd) -> Spectrogram:
+    """Keep only what stands out above each band's median, if the view asks for that."""
+    if front_end.over_median is None or not TRANSFORMS[front_end.front_end].gives_magnitudes:
+        return spectrogram
+    middle = spectrogram.shape[1] // 2
+    ratios = spectrogram / (np.partition(spectrogram, middle)[:, middle, None] + np.float32(1e-4))
+    return np.log1p((ratios - np.float32(front_end.over_median)).clip(0))
 
 
 @lru_cache(maxsize=64)
@@ -152,6 +162,7 @@ def _view(front_end: FrontEnd) -> View:
     if not TRANSFORMS[front_end.front_end].gives_magnitudes:
         return View(front_end.shrink)
     # Silence maps to 0 either way, so padding with zeros is padding with silence.
-    scale = Scale.RELATIVE if front_end.floor_db is None else Scale.LOGARITHM
-    gain = 10 ** ((front_end.floor_db or 0) / 20)
+    floor_db = front_end.floor_db if front_end.over_median is None else None
+    scale = Scale.RELATIVE if floor_db is None else Scale.LOGARITHM
+    gain = 10 ** ((floor_db or 0) / 20)
     return View(front_end.shrink, front_end.gain_frames or 0, scale, gain)

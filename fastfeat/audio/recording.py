@@ -14,12 +14,10 @@ import numpy as np
 
 from fastfeat.audio.conditioning import resampled
 from fastfeat.audio.decoders.sources import Samples, file_version
-from fastfeat.audio.reading import Clip, Excerpt, open_audio
+from fastfeat.audio.reading import MIN_SECONDS, Clip, Excerpt, open_audio
 from fastfeat.errors import AudioError
 from fastfeat.parallel.cache import digest
 from fastfeat.parallel.runner import Input
-
-MIN_SECONDS = 0.05
 
 
 @dataclass(kw_only=True)

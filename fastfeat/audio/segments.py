@@ -102,7 +102,8 @@ def find_sound(span: Span, rate: int) -> Segment | None:
         return None
     scaled = samples / np.float32(peak)  # so that squares neither overflow nor vanish
     frames = scaled[: len(scaled) // size * size].reshape(-1, size)
-    power = frames.var(axis=1)
+    centred = frames - np.einsum("ij->i", frames)[:, None] / size
+    power = np.vecdot(centred, centred) / size
     # Leave the near-silent frames out of the level, or a long gap would lower it.
     level = power[power >= 1e-3 * power.mean()].mean()
     sounding = power > level * 10 ** (-QUIET_FRAME_DB / 10)
@@ -110,7 +111,7 @@ def find_sound(span: Span, rate: int) -> Segment | None:
         return None
     kept = scaled if sounding.all() else frames[sounding].ravel()
     kept -= kept.mean()
-    kept /= kept.std()
+    kept *= np.sqrt(len(kept) / np.vecdot(kept, kept))
     decibels = round(10 * np.log10(float(level)) + 20 * np.log10(peak))
     return Segment(span.start / rate, (span.start + len(samples)) / rate, decibels, kept)
 

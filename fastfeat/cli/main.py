@@ -54,8 +54,8 @@ class _Commands(click.Group):
 def _one_line(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return "out of memory; lower n_atoms or max_training_seconds, or use fewer clips"
-    if isinstance(error, OSError) and error.filename and error.strerror:
-        return f"{error.filename}: {error.strerror.lower()}"
+    if isinstance(error, OSError) and error.filename and error.errno:
+        return f"{error.filename}: {os.strerror(error.errno).lower()}"
     return str(error)
 
 

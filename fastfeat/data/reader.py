@@ -71,7 +71,7 @@ def _mode(path: str) -> int:
     try:
         return os.stat(path).st_mode  # noqa: PTH116 (Path would turn "" into ".")
     except OSError as error:
-        raise DataError(f"{path}: {str(error.strerror).lower()}") from error
+        raise DataError(f"{path}: {os.strerror(error.errno or 0).lower()}") from error
 
 
 def _read_file(path: str, options: Options) -> Listing:

@@ -69,7 +69,7 @@ def read_text(path: str) -> str:
             return text
         line = text.count("\n", 0, text.index("\0"))
     except OSError as error:
-        raise DataError(f"{path}: {str(error.strerror).lower()}") from error
+        raise DataError(f"{path}: {os.strerror(error.errno or 0).lower()}") from error
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start)
     raise DataError(f'{path}, line {line + 1}: not UTF-8 text; save the file as "CSV UTF-8"')

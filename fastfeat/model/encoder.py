@@ -17,8 +17,8 @@ from fastfeat import checks
 from fastfeat.audio.band import USABLE_SHARE, Band
 from fastfeat.audio.decoders.sources import Samples
 from fastfeat.audio.front_end import Spectrogram, view_spectrograms
-from fastfeat.audio.reading import MAX_RATE, MIN_RATE
-from fastfeat.audio.recording import MIN_SECONDS, Recording
+from fastfeat.audio.reading import MAX_RATE, MIN_RATE, MIN_SECONDS
+from fastfeat.audio.recording import Recording
 from fastfeat.audio.salience import EVENT_SHARE
 from fastfeat.audio.segments import Segment, equal_spans, find_sound
 from fastfeat.errors import SettingError

@@ -24,7 +24,7 @@ from fastfeat.storage import State, checked_array
 MIN_FAMILIARITY = 0.5
 SAMPLE_ROWS = 3000
 _MOST_FEATURES = 3000  # of a longer row, every few are taken
-_COMPONENTS, _CENTRES, _ROWS_EACH = 24, 32, 4
+_COMPONENTS, _CENTRES, _ROWS_EACH = 32, 32, 4
 _KEPT_SHARE, _KEPT_COPIES = 0.98, 0.8  # of held-out clips, and of their degraded copies
 _LEAST_MARGIN = 0.8  # above the median of the log distances
 _LEAST_ODDNESS = 0.75
@@ -36,7 +36,7 @@ class Familiarity:
 
     project: Linear
     centres: Floats
-    far: float = 0.0  # the limit of a clip's mean log distance
+    far: float = 0.0  # the limit of a clip's mean log distance, plus its `_hint`
     odd: float | None = None  # the limit for its scores, if they aim at 0 and 1
 
     def distances(self, features: Floats) -> Floats:
@@ -46,14 +46,17 @@ class Familiarity:
 
     def __call__(self, distance: Scores, scores: Scores) -> Scores:
         """Return the familiarity of clips with these mean distances and scores."""
-        margin = (self.far - distance) / 0.2
-        if self.odd is not None:
-            margin = np.minimum(margin, (self.odd - _oddness(scores)) / 0.4)
-        return expit(margin)
+        if self.odd is None:
+            return expit((self.far - distance) / 0.2)
+        far_margin = self.far - distance - _hint(scores)
+        return expit(np.minimum(far_margin / 0.2, (self.odd - _oddness(scores)) / 0.4))
 
     @classmethod
     def fit(cls, sample: Sequence[Example], held: Sequence[HeldOut]) -> Familiarity:
         """Learn from examples with `sampled` features, and from held-out scores, if any."""
+        hints = {one.clip: float(_hint(one.scores)) for one in held}
+        usual = np.median([*hints.values()] or 0)
+        of_copies = np.median([_hint(row) for one in held for row in one.copies] or 0)
         clips: list[float] = []
         copies: list[float] = []
         for fold in {example.fold for example in sample} - {-1}:
@@ -61,8 +64,9 @@ class Familiarity:
                 others = cls._cluster(kept)
                 for example in (example for example in sample if example.fold == fold):
                     distances = others.distances(example.features)
-                    clips.append(float(np.average(distances, weights=example.weighted([0, 0]))))
-                    copies += distances[example.kinds > 0].tolist()
+                    mean = np.average(distances, weights=example.weighted([0, 0]))
+                    clips.append(float(mean + hints.get(example.clip, usual)))
+                    copies += (distances[example.kinds > 0] + of_copies).tolist()
         far = 1e3  # with nothing to hold out, there is no telling
         if clips:
             limits = [np.quantile(clips, _KEPT_SHARE), np.median(clips) + _LEAST_MARGIN]
@@ -109,3 +113,8 @@ def sampled(features: Floats) -> Floats:
 def _oddness(scores: Scores) -> Scores:
     """Return the log of the squared distance to the scores that the best class aims at."""
     return np.log(np.square(scores).sum(axis=-1) - 2 * scores.max(axis=-1) + 1.001)
+
+
+def _hint(scores: Scores) -> Scores:
+    """Return what odd scores add to a distance. It settles the clips near the limit."""
+    return 0.25 * np.maximum(_oddness(scores), -2.5)

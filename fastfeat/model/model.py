@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from fastfeat import checks
 from fastfeat.audio.degrading import under
-from fastfeat.audio.recording import MIN_SECONDS, Recording
+from fastfeat.audio.reading import MIN_SECONDS
+from fastfeat.audio.recording import Recording
 from fastfeat.audio.salience import FAINT_DB, weighted_mean
 from fastfeat.audio.segments import Segment, equal_spans, sliding_spans
 from fastfeat.data.dataset import Dataset

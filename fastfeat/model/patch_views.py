@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from fastfeat import checks
 from fastfeat.audio.band import Band
 from fastfeat.audio.front_end import FrontEnd, Spectrogram
 from fastfeat.errors import DataError, SettingError
+from fastfeat.kernels.encoding import FusedEncoder, Recipe
 from fastfeat.kernels.scaling import Floats
 from fastfeat.model.settings import Settings
 from fastfeat.patches.plain import PlainEncoder
@@ -30,22 +32,25 @@ class PatchView:
         self, spectrograms: Sequence[Spectrogram], settings: Settings, band: Band
     ) -> list[Floats]:
         """Return the rows of each segment."""
-        (encoder,) = self.encoders
-        samples = [_padded(spectrogram, encoder) for spectrogram in spectrograms]
-        if settings.window_seconds is None:
-            return list(_blended(encoder.transform(samples), encoder, settings.cell_blend)[:, None])
-        rate = self.front_end.frame_rate(band) / checks.steps(encoder.stride)[1]
-        window = max(encoder.grid[1], round(settings.window_seconds * rate))
-        hop = max(1, round(window * (1 - settings.window_overlap)))
-        windows = (encoder.transform_windows(sample, window, hop) for sample in samples)
-        return [_blended(rows, encoder, settings.cell_blend) for rows in windows]
+        recipe, window, hop = self._fused.recipe, None, 1
+        if settings.window_seconds is not None:
+            rate = self.front_end.frame_rate(band) / recipe.stride[1]
+            window = max(recipe.grid[1], round(settings.window_seconds * rate))
+            hop = max(1, round(window * (1 - settings.window_overlap)))
+        each = (self._fused.encode_plain(_padded(x, recipe), window, hop) for x in spectrograms)
+        return [_blended(rows, recipe, settings.cell_blend) for rows in each]
+
+    @cached_property
+    def _fused(self) -> FusedEncoder:
+        return self.encoders[0].fused()
 
 
 def draw_share(
     encoder: PlainEncoder, spectrograms: Sequence[Spectrogram], n_clips: int, seed: int
 ) -> Floats:
     """Return one clip's share of the patches that a dictionary is learned from."""
-    samples = [_padded(spectrogram, encoder) for spectrogram in spectrograms]
+    recipe = encoder.recipe()
+    samples = [_padded(spectrogram, recipe) for spectrogram in spectrograms]
     return sample_patches(samples, encoder.patch_shape, -(-encoder.n_patches // n_clips), seed)
 
 
@@ -59,21 +64,20 @@ def learn_atoms(encoder: PlainEncoder, patches: Floats, seed: int, n_threads: in
     return replace(encoder, n_jobs=n_threads).learn(patches, checks.generator(seed))
 
 
-def _blended(rows: Floats, encoder: PlainEncoder, share: float) -> Floats:
+def _blended(rows: Floats, recipe: Recipe, share: float) -> Floats:
     # No information is lost, but a penalised classifier now prefers what an atom says in
     # every band to what it says in one.
     if share:
-        cells = rows.reshape(-1, encoder.grid[0], encoder.grid[1] * len(encoder.dictionary_))
-        common = cells.sum(axis=1, keepdims=True) * (share / encoder.grid[0])
+        cells = rows.reshape(len(rows) * len(recipe.pooling), recipe.grid[0], -1)
+        common = cells.sum(axis=1, keepdims=True) * (share / recipe.grid[0])
         cells *= 1 - share
         cells += common
     return rows
 
 
-def _padded(spectrogram: Spectrogram, encoder: PlainEncoder) -> Spectrogram:
+def _padded(spectrogram: Spectrogram, recipe: Recipe) -> Spectrogram:
     """Surround a spectrogram with silence until every pooling cell has a patch."""
-    steps = checks.steps(encoder.stride)
-    axes = zip(encoder.patch_shape, steps, encoder.grid, spectrogram.shape, strict=True)
+    axes = zip(recipe.patch_shape, recipe.stride, recipe.grid, spectrogram.shape, strict=True)
     rows, columns = (max(0, patch + step * (cells - 1) - size) for patch, step, cells, size in axes)
     if not (rows or columns):
         return spectrogram

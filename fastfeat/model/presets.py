@@ -84,3 +84,22 @@ PRESETS: dict[str, dict[str, Any]] = {
         "max_epochs": 30,
     },
 }
+
+# Tags are often faint calls among louder sound. They gain from narrower cells, and from views of
+# only what stands out in each band.
+_OUTSTANDING = {"over_median": 1.5, "pooling": "std", "n_atoms": 96}
+TAG_PRESETS: dict[str, dict[str, Any]] = {
+    "default": {
+        **PRESETS["default"],
+        "copies": 2,
+        "n_atoms": 48,
+        "grid": [16, 1],
+        "cell_blend": 0.3,
+        "views": [
+            *PRESETS["default"]["views"],
+            {"shrink": [2, 1], "patch_shape": [5, 5], **_OUTSTANDING},
+            {"shrink": [1, 2], "patch_shape": [8, 4], **_OUTSTANDING},
+            {"shrink": [2, 1], "patch_shape": [4, 10], **_OUTSTANDING},
+        ],
+    },
+}

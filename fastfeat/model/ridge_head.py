@@ -25,9 +25,11 @@ from fastfeat.model.settings import Settings
 from fastfeat.model.tasks import Targets
 from fastfeat.parallel.runner import Runner
 
-ALPHAS = (0.002, 0.008, 0.03, 0.12, 0.5)  # times the number of features
+ALPHAS = (0.0005, 0.002, 0.008, 0.03, 0.12, 0.5)  # times the number of features
 COPY_WEIGHTS = (0.002, 0.02, 0.15, 1.0)
 _ROBUSTNESS = 0.2  # how much the held-out copies count in tuning, beside the clips
+_USUAL = (0.008, 0.15, 0.15)  # the alpha and the two weights from which tuning starts
+_CLEAR_GAIN = 0.01  # a smaller one is likely to be chance
 BLOCK_ROWS = 1024
 TUNING_BLOCKS = 3
 _TITLE = "Fitting the classifier"
@@ -48,7 +50,7 @@ class RidgeFit:
         self.clip_weights = targets.weights()
         self.alphas = [settings.alpha] if settings.alpha else list(ALPHAS)
         self.weights_to_try = [settings.copy_weight] if settings.copy_weight else COPY_WEIGHTS
-        self.copy_weights = [self.weights_to_try[len(self.weights_to_try) // 2]] * 2
+        self.copy_weights = [settings.copy_weight or usual for usual in _USUAL[1:]]
 
     def run(self, examples: Iterable[Example]) -> tuple[Linear, list[HeldOut]]:
         """Return the scorer, and the scores of the held-out examples."""
@@ -118,7 +120,7 @@ class RidgeFit:
             robustness = self.targets.loss(copies) if copies else 0
             return self.targets.loss(held) + _ROBUSTNESS * robustness
 
-        alpha, *self.copy_weights = _downhill(loss, axes)
+        alpha, *self.copy_weights = _downhill(loss, axes, _USUAL)
         self.alphas = [alpha]
         return True
 
@@ -147,15 +149,17 @@ class RidgeFit:
         )
 
 
-def _downhill(loss: Callable[..., float], axes: Sequence[Sequence[float]]) -> list[float]:
-    """Start in the middle of a grid, and go along each axis in turn while the loss falls."""
-    best = [axis[len(axis) // 2] for axis in axes]
+def _downhill(
+    loss: Callable[..., float], axes: Sequence[Sequence[float]], start: Sequence[float]
+) -> list[float]:
+    """Go along each axis of a grid in turn, while the loss clearly falls."""
+    best = [value if value in axis else axis[0] for value, axis in zip(start, axes, strict=True)]
     for index, axis in enumerate(axes):
         place = axis.index(best[index])
         for values in (axis[place + 1 :], axis[:place][::-1]):
             for value in values:
                 trial = [*best[:index], value, *best[index + 1 :]]
-                if loss(*trial) >= loss(*best):
+                if loss(*trial) > (1 - _CLEAR_GAIN) * loss(*best):
                     break
                 best = trial
             if best[index] != axis[place]:

@@ -17,12 +17,11 @@ import numpy as np
 from fastfeat import checks
 from fastfeat.audio.augmentation import Augmentation
 from fastfeat.audio.front_end import FrontEnd
-from fastfeat.audio.reading import MAX_RATE, MIN_RATE
-from fastfeat.audio.recording import MIN_SECONDS
+from fastfeat.audio.reading import MAX_RATE, MIN_RATE, MIN_SECONDS
 from fastfeat.checks import setting
 from fastfeat.cnn.plain import PlainNetwork
 from fastfeat.errors import SettingError
-from fastfeat.model.presets import PRESETS
+from fastfeat.model.presets import PRESETS, TAG_PRESETS
 from fastfeat.patches.plain import PlainEncoder
 from fastfeat.storage import State, with_tuples
 
@@ -113,9 +112,12 @@ class Settings:
         return settings
 
 
-def resolve(preset: str, overrides: Mapping[str, Any] | None = None) -> Settings:
+def resolve(
+    preset: str, overrides: Mapping[str, Any] | None = None, task: str = "classes"
+) -> Settings:
     """Return every setting of `preset`. An override of a view's setting reaches all views."""
-    return override(PRESETS[checks.choice("preset", preset, PRESETS)], overrides or {})
+    presets = PRESETS | TAG_PRESETS if task == "tags" else PRESETS
+    return override(presets[checks.choice("preset", preset, PRESETS)], overrides or {})
 
 
 def override(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> Settings:

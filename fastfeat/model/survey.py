@@ -8,8 +8,8 @@ import numpy as np
 
 from fastfeat.audio.band import BASE_RATE, USABLE_SHARE, Band, Probe, choose_band, probe
 from fastfeat.audio.front_end import FrontEnd
-from fastfeat.audio.reading import open_audio
-from fastfeat.audio.recording import MIN_SECONDS, Recording
+from fastfeat.audio.reading import MIN_SECONDS, open_audio
+from fastfeat.audio.recording import Recording
 from fastfeat.data.dataset import Dataset, Indices
 from fastfeat.data.folds import members_of
 from fastfeat.errors import SettingError

@@ -51,7 +51,7 @@ class Recipe:
         if task == "tags":  # a vote is for one class, and only ridge fits all the tags at once
             overrides = {"classifier": "ridge", "vote": False, **overrides}
         if encoder is None:
-            settings = resolve(preset, overrides)
+            settings = resolve(preset, overrides, task)
         elif encoder.settings.has_networks:
             raise SettingError("a network's features have seen labels, so they cannot be shared")
         elif preset not in ("default", encoder.preset):

@@ -40,7 +40,7 @@ class PatchEncoder(PlainEncoder, Saveable, TransformerMixin, BaseEstimator):
         """Learn the whitening and the dictionary from `n_patches` patches of the samples."""
         self.check_settings()
         self._forget_columns()
-        recipe, rng = self._recipe(), checks.generator(self.random_state)
+        recipe, rng = self.recipe(), checks.generator(self.random_state)
         stacks = self._stacks(X, recipe.patch_shape, reset=True)
         for height, width in {stack.shape[1:3] for stack in stacks}:
             recipe.layout(height, width)
@@ -85,7 +85,7 @@ class PatchEncoder(PlainEncoder, Saveable, TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> Floats:
         """Return (samples, features) in float32."""
-        fused = self._fused()
+        fused = self.fused()
         return self._encode(fused, self._stacks(X, fused.recipe.patch_shape, reset=False))
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
@@ -97,7 +97,7 @@ class PatchEncoder(PlainEncoder, Saveable, TransformerMixin, BaseEstimator):
                 raise ValueError("input_features is not equal to feature_names_in_")
             if len(given) != getattr(self, "n_features_in_", len(given)):
                 raise ValueError("input_features should have length equal to n_features_in_")
-        recipe = self._recipe()
+        recipe = self.recipe()
         parts = product(recipe.pooling, *map(range, (*recipe.grid, len(self.dictionary_))))
         return np.array(["{}_row{}_column{}_atom{}".format(*part) for part in parts], object)
 
@@ -114,10 +114,10 @@ class PatchEncoder(PlainEncoder, Saveable, TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    def _fused(self) -> FusedEncoder:
+    def fused(self) -> FusedEncoder:
         if not self.__sklearn_is_fitted__():  # quicker than the check that it guards
             check_is_fitted(self)
-        return super()._fused()
+        return super().fused()
 
     def _forget_columns(self) -> None:
         for name in ("n_features_in_", "feature_names_in_"):

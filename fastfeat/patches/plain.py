@@ -110,7 +110,7 @@ class PlainEncoder:
 
     def transform(self, X: Iterable[ArrayLike]) -> Floats:
         """Return (samples, features) in float32."""
-        fused = self._fused()
+        fused = self.fused()
         return self._encode(fused, as_stacks(X, fused.recipe.patch_shape, self._fitted_axis()))
 
     def transform_windows(self, sample: ArrayLike, window: int, hop: int) -> Floats:
@@ -119,7 +119,7 @@ class PlainEncoder:
         `window` and `hop` count patch positions. A shorter sample gives one window. Each position
         is encoded once, however the windows overlap.
         """
-        fused = self._fused()
+        fused = self.fused()
         stack = as_stack(np.asarray(sample)[None], fused.recipe.patch_shape, self._fitted_axis())
         window, hop = checks.whole("window", window), checks.whole("hop", hop)
         return self._encode(fused, [stack], window, hop)
@@ -139,7 +139,7 @@ class PlainEncoder:
         names = [field.name for field in fields(PlainEncoder) if field.name != "n_jobs"]
         return cls(**with_tuples({name: state["settings"][name] for name in names}))._adopt(state)
 
-    def _recipe(self) -> Recipe:
+    def recipe(self) -> Recipe:
         several = isinstance(self.pooling, tuple | list) and self.pooling
         names = several or [self.pooling]
         return Recipe(
@@ -153,7 +153,7 @@ class PlainEncoder:
         )
 
     def _check_patch_size(self, n_channels: int) -> int:
-        size = math.prod(self._recipe().patch_shape) * n_channels
+        size = math.prod(self.recipe().patch_shape) * n_channels
         if size > MAX_PATCH_SIZE:
             raise SettingError(
                 f"patch_shape={self.patch_shape} with {n_channels} channel(s) has {size} values, "
@@ -162,7 +162,7 @@ class PlainEncoder:
         return size
 
     def _check_feature_count(self, n_atoms: int) -> None:
-        recipe = self._recipe()
+        recipe = self.recipe()
         count = math.prod(recipe.grid) * int(n_atoms) * len(recipe.pooling)
         if count > MAX_FEATURES:
             raise SettingError(
@@ -186,7 +186,7 @@ class PlainEncoder:
 
     def _check_arrays(self) -> None:
         arrays = self.dictionary_, self.projection_, self.mean_
-        area, size = math.prod(self._recipe().patch_shape), len(self.mean_)
+        area, size = math.prod(self.recipe().patch_shape), len(self.mean_)
         shapes = ", ".join(str(array.shape) for array in arrays)
         if self.projection_.shape != (self.dictionary_.shape[1], size) or size % area:
             raise ValueError(
@@ -198,7 +198,7 @@ class PlainEncoder:
         if max(finite_peak(array, "a fitted array") for array in arrays) > _MAX_ENTRY:
             raise ValueError(f"a fitted array has values over {_MAX_ENTRY:g}; rescale it")
 
-    def _fused(self) -> FusedEncoder:
+    def fused(self) -> FusedEncoder:
         """Return the packed encoder, made again whenever anything that it depends on changed."""
         arrays = self.dictionary_, self.projection_, self.mean_
         options = repr([getattr(self, name) for name in Recipe._fields])
@@ -207,7 +207,7 @@ class PlainEncoder:
         if known is None or known[0] != key:
             self._check_arrays()
             self._check_feature_count(len(self.dictionary_))
-            known = key, FusedEncoder(self._recipe(), *arrays, self.variance_floor_)
+            known = key, FusedEncoder(self.recipe(), *arrays, self.variance_floor_)
             _packed[self] = known
         return known[1]
 

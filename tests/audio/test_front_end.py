@@ -44,3 +44,13 @@ def test_shrinking_averages_blocks():
     np.testing.assert_allclose(
         small, expected / np.sqrt(np.mean(expected**2)), rtol=1e-4, atol=1e-6
     )
+
+
+def test_over_median_keeps_only_what_stands_out_in_each_band():
+    samples = tone(440) + tone(3000) * (TIME > 1.5) + tone(3000) / 100
+    views = [FrontEnd(floor_db=None), FrontEnd(over_median=1.5)]
+    linear, outstanding = view_spectrograms(samples.astype(np.float32), BAND, views)
+    steady, late = linear[:, 10].argmax(), (linear[:, -10] - linear[:, 10]).argmax()
+    assert not outstanding[steady].any()
+    assert outstanding[late, 5:60].max() == 0
+    assert outstanding[late, -10] == pytest.approx(np.log(101 - 0.5), abs=0.05)
