@@ -99,7 +99,8 @@ def has_groups(data: Dataset) -> bool:
 
 def guessed_recordings(data: Dataset) -> list[Hashable | None]:
     """Return a key that the numbered pieces of one recording share, going by the files' names."""
-    return [*recordings_of(_paths(data), data.labels)]
+    labels = data.labels if data.task == "classes" else [""] * len(data)
+    return [*recordings_of(_paths(data), labels)]
 
 
 def tuning_units(data: Dataset, labels: Indices) -> Indices:
