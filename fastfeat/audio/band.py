@@ -76,18 +76,17 @@ def probe(blocks: Iterable[Samples], rate: int) -> Probe:
 
 def choose_band(rates: Sequence[Sequence[int]], probes: Sequence[Sequence[Probe]]) -> Band:
     """Return the band for the rates of each class's files, and probes of some of them."""
-    limits, bottom, top = [], 0.0, 0.0
-    for own_rates, own in zip(rates, probes, strict=True):
-        # A quarter of a class's files set its limit, so that an odd one is outvoted.
-        limits.append(USABLE_SHARE * sorted(own_rates)[(len(own_rates) + 1) // 4])
-        if own:
-            bottom = max(bottom, float(np.median([one.bottom for one in own])))
-            top = max(top, sorted(one.top for one in own)[2 * len(own) // 3])
-            # Sounds end at different frequencies, but one encoder cuts them all at the same.
-            cliffs = np.array([one.cliff for one in own])
-            shared = [x for x in cliffs if np.isclose(cliffs, x, rtol=0.04).mean() > 0.5]
-            limits[-1] = min([limits[-1], *(0.96 * x for x in shared if len(own) > 1)])
+    # A quarter of a class's files set its limit, so that an odd one is outvoted.
+    limits = [USABLE_SHARE * sorted(own)[(len(own) + 1) // 4] for own in rates]
+    heard = [own for own in probes if own]
+    bottom = max((float(np.median([one.bottom for one in own])) for own in heard), default=0)
+    top = max((sorted(one.top for one in own)[2 * len(own) // 3] for own in heard), default=0)
     limit = min((x for x in limits if x > bottom), default=max(limits))
+    for cliffs in (np.array([one.cliff for one in own]) for own in heard if len(own) > 1):
+        # Sounds end at different frequencies, but one encoder cuts them all at the same. A cliff
+        # near the sound of any class is more likely the edge of a call.
+        shared = (x for x in cliffs if np.isclose(cliffs, x, rtol=0.04).mean() > 0.5)
+        limit = min([limit, *(0.96 * x for x in shared if x > 2 * bottom)])
     raised = _BASE_FMAX * 2 ** math.ceil(math.log2(max(1, top / _BASE_FMAX)))
     if limit < _TELEPHONE_FMAX / 2:  # a slow sound may fill only the bottom of its files' band
         reaches = [np.quantile([one.reach for one in own] or limit, 0.75) for own in probes]

@@ -28,7 +28,7 @@ def calls(pitches, count, rate, seed):
 
 
 @pytest.mark.parametrize(
-    ("pitches", "rate"), [((25_000, 55_000), 192_000), ((13_000, 17_000), 44_100)]
+    ("pitches", "rate"), [((25_000, 55_000), 192_000), ((12_000, 15_000, 19_000), 48_000)]
 )
 def test_high_calls_are_heard_over_a_louder_rumble(pitches, rate):
     assert fit(*calls(pitches, 5, rate, 0)).score(*calls(pitches, 10, rate, 1)) == 1
