@@ -10,11 +10,6 @@ ctypedef fused result:
     float
     double
 
-cdef enum Measure:
-    ROOTS                 # distances; a point's summary adds them up
-    SQUARES               # squared distances; a point's summary holds the lowest, tagged
-    DOTS                  # -2 x.c
-
 cdef enum:
     PANEL_TAG = 0xFFF     # the low bits of a summary of squares name the panel that it came from
     SLAB_WORDS = 49152    # of atoms: as many as stay in any second-level cache
@@ -37,77 +32,46 @@ cdef Table new_table(Scratch scratch, const Matrix* atoms) except *:
 
 
 cdef inline void distance_tiles(
-    Product product, Measure kind, const float* points, const Matrix* atoms, intp first, intp last,
-    float* out, intp pitch, float* summaries,
+    const float* points, const Matrix* atoms, intp first, intp last, float* out, intp pitch,
+    float* summaries,
 ) noexcept nogil:
-    # From ROWS points to some panels of atoms.
+    # Squared distances from ROWS points to some panels of atoms, all in bytes. A point's summary
+    # holds the lowest, tagged.
     # |x - c|^2 = |x|^2 - 2 x.c + |c|^2, so only the dot product is in the inner loop.
     cdef vec sums[2 * ROWS]
     cdef vec values[2]
-    cdef vec scale, value, norms, summary
-    cdef intp panel, r, h, words = atoms.words, paired = atoms.paired if kind == ROOTS else 0
+    cdef vec scale, value, norms
+    cdef intp panel, r, h, words = atoms.words
     cdef const float* lanes
     for r in range(0 if first else ROWS):
-        v_store(summaries + r * LANES, v_set(0 if kind == ROOTS else FAR))
+        v_store(summaries + r * LANES, v_set(FAR))
     for panel in range(first, last):
         lanes = item(atoms, panel * PANEL)
-        tile(product, points, lanes, 0, paired, words, sums)
+        tile(BYTES, points, lanes, 0, 0, words, sums)
         for r in range(ROWS):
             for h in range(2):
-                scale = v_set(-2)
-                if product == BYTES:
-                    scale = v_mul(v_set(points[SCALE + r]), v_load(lanes + SCALE + h * LANES))
-                value = as_float(product, sums[2 * r + h])
-                if kind == DOTS:
-                    value = v_mul(value, scale)
-                else:
-                    norms = v_add(v_set(points[NORM + r]), v_load(lanes + NORM + h * LANES))
-                    value = v_fma(value, scale, norms)
-                if kind == ROOTS and product == BYTES:
-                    value = v_rough_sqrt(value)
-                elif kind == ROOTS:
-                    value = v_sqrt(v_max(value, v_set(0)))
-                values[h] = value
+                scale = v_mul(v_set(points[SCALE + r]), v_load(lanes + SCALE + h * LANES))
+                norms = v_add(v_set(points[NORM + r]), v_load(lanes + NORM + h * LANES))
+                values[h] = v_fma(as_float(BYTES, sums[2 * r + h]), scale, norms)
             for h in range(2):
                 v_store(out + r * pitch + panel * PANEL + h * LANES, values[h])
-            summary = v_load(summaries + r * LANES)
-            if kind == ROOTS:
-                v_store(summaries + r * LANES, v_add(summary, v_add(values[0], values[1])))
-            elif kind == SQUARES:
-                value = i_and(v_min(values[0], values[1]), i_set(~PANEL_TAG))
-                value = i_xor(value, i_set(panel & PANEL_TAG))
-                v_store(summaries + r * LANES, v_min(summary, value))
+            value = i_and(v_min(values[0], values[1]), i_set(~PANEL_TAG))
+            value = i_xor(value, i_set(panel & PANEL_TAG))
+            v_store(summaries + r * LANES, v_min(v_load(summaries + r * LANES), value))
 
 
-cdef inline void distance_slabs(
-    Product product, Measure kind, const float* points, intp count, const Matrix* atoms,
-    const Table* table,
+cdef void fill_table(
+    const float* points, intp count, const Matrix* atoms, const Table* table
 ) noexcept nogil:
     cdef intp panels = (atoms.count + PANEL - 1) // PANEL, first = 0, part
     while first < panels:
         for part in range((count + ROWS - 1) // ROWS):
             distance_tiles(
-                product, kind, points + part * ROWS, atoms, first, min(first + table.slab, panels),
+                points + part * ROWS, atoms, first, min(first + table.slab, panels),
                 table.values + part * ROWS * table.pitch, table.pitch,
                 table.summaries + part * ROWS * LANES,
             )
         first += table.slab
-
-
-cdef void fill_table(
-    Product product, Measure kind, const float* points, intp count, const Matrix* atoms,
-    const Table* table,
-) noexcept nogil:
-    if kind == SQUARES:
-        distance_slabs(BYTES, SQUARES, points, count, atoms, table)
-    elif kind == ROOTS and product == BYTES:
-        distance_slabs(BYTES, ROOTS, points, count, atoms, table)
-    elif kind == ROOTS:
-        distance_slabs(FLOATS, ROOTS, points, count, atoms, table)
-    elif product == BYTES:
-        distance_slabs(BYTES, DOTS, points, count, atoms, table)
-    else:
-        distance_slabs(FLOATS, DOTS, points, count, atoms, table)
 
 
 cdef Packed likely_candidates(const float[:, ::1] rows):

@@ -138,9 +138,7 @@ cdef void screen(
         first = part * ROWS
         row = first % table.group
         if row == 0:
-            fill_table(
-                BYTES, SQUARES, points + first, min(table.group, count - first), search.atoms, table
-            )
+            fill_table(points + first, min(table.group, count - first), search.atoms, table)
         settle(
             search, table.values + row * table.pitch, table.summaries + row * LANES,
             rows + first * search.size, min(<intp>ROWS, count - first), labels + first,
@@ -226,10 +224,7 @@ def closer_pairs(
     with nogil:
         for i in range(count):
             if i % group == 0 and in_bytes:
-                fill_table(
-                    BYTES, SQUARES, item(&points.matrix, i), min(group, count - i), search.atoms,
-                    table,
-                )
+                fill_table(item(&points.matrix, i), min(group, count - i), search.atoms, table)
             elif i % group == 0:
                 difference_rows(item(&points.matrix, i), search.atoms, table.values, table.pitch)
             row, hit = table.values + i % group * table.pitch, search.hits

@@ -118,7 +118,9 @@ def refused_or_sound(path):
         assert str(error).startswith(str(path)) and "\n" not in str(error)
         return
     with contextlib.suppress(ff.AudioError):
-        np.testing.assert_allclose(model.predict_proba(CLIP).sum(), 1)
+        shares = model.predict_proba(CLIP)
+        assert 0 <= shares.min() <= shares.max() <= 1
+        assert isinstance(model, ff.AudioTagger) or shares.sum() == pytest.approx(1)
 
 
 def places(node):
@@ -146,7 +148,7 @@ ODD_VALUES = [
     [0, 0],
     {},
 ]
-FILES = sorted((Path(__file__).parent / "models" / "format_1").glob("*.ffm"))
+FILES = sorted((Path(__file__).parent / "models").glob("format_*/*.ffm"))
 
 
 @pytest.mark.filterwarnings("ignore::fastfeat.AudioWarning")

@@ -90,7 +90,7 @@ depth = click.option(
 reading = together(
     click.option(
         "--task",
-        type=click.Choice(["classes", "tags"]),
+        type=click.Choice(["classes", "tags", "events"]),
         help="One label a clip, or any number.  [default: as the data suggest]",
     ),
     click.option("--columns", metavar="path=A,label=B", help="Which heading holds what."),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -95,8 +96,8 @@ def score_model(model: Model, data: Dataset, runner: Runner) -> Evaluation:
     known = {str(name): name for name in model.classes.tolist()}
 
     def own(label: object) -> Any:
-        if isinstance(label, tuple):
-            return tuple(map(own, label))
+        if isinstance(label, tuple):  # a tag that the model lacks counts as missed
+            return tuple(known.get(str(tag), tag) for tag in label)
         if str(label) not in known:
             raise DataError(f"the model has no class {label!r}; it knows {', '.join(known)}")
         return known[str(label)]
@@ -122,7 +123,9 @@ def _run(
         for number, (kept, held) in enumerate(splits):
             runner.progress("Folds", len(folds), total)
             model = train(replace(recipe, seed=recipe.seed + repeat), data.take(kept), runner)
-            fold = _fold(model, data.take(held), runner, degrade=not repeat)
+            with warnings.catch_warnings():  # the figures will show how reliable results are
+                warnings.filterwarnings("ignore", ".*less reliable")
+                fold = _fold(model, data.take(held), runner, degrade=not repeat)
             folds.append(replace(fold, repeat=repeat, number=number))
     runner.progress("Folds", total, total)
     return folds

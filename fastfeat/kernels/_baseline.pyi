@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 _Floats = NDArray[np.float32]
 _Doubles = NDArray[np.float64]
+_Reals = _Floats | _Doubles
 _Labels = NDArray[np.int32]
 # Rows of positions, window, hop, number of windows, rows and columns of the grid.
 _Layout = tuple[int, int, int, int, int, int]
@@ -46,17 +47,49 @@ class Encoder:
         self, totals: _Doubles, layout: _Layout, first_span: int, spans: int, out: _Floats
     ) -> None: ...
 
-def all_distances(points: Packed, atoms: Packed, out: _Floats, triangle: bool) -> None: ...
-def nearest(points: Packed, atoms: Packed, labels: _Labels, squares: _Floats) -> None: ...
+class Centers:
+    def __init__(
+        self,
+        rows: _Doubles,
+        form: str,
+        likely: bool,
+        origin: _Doubles,
+        gain: float,
+        edge: float,
+        rounding: float,
+        reach: float,
+    ) -> None: ...
+
+def all_distances(
+    data: _Reals, points: Packed, centers: Centers, out: _Reals, triangle: bool
+) -> None: ...
+def nearest(
+    data: _Reals, points: Packed, centers: Centers, labels: _Labels, distances: _Doubles
+) -> None: ...
+def closer_pairs(
+    points: Packed, centers: Centers, caps: _Floats, pairs: _Labels, shares: _Floats
+) -> int: ...
 def move_points(
-    points: _Floats,
+    points: _Reals,
     weights: _Doubles,
     labels: _Labels,
     held: _Labels,
+    anchors: _Doubles,
     sums: _Doubles,
     masses: _Doubles,
     counts: NDArray[np.intp],
 ) -> int: ...
+def move_centers(
+    centers: _Doubles,
+    anchors: _Doubles,
+    sums: _Doubles,
+    masses: _Doubles,
+    counts: NDArray[np.intp],
+    gain: float,
+) -> float: ...
+def pull_centers(
+    points: _Reals, weights: _Doubles, labels: _Labels, centers: _Doubles, masses: _Doubles
+) -> None: ...
 def spectrogram(
     samples: _Floats,
     first: float,

@@ -33,7 +33,7 @@ def plan_encoder(
     median = max(MIN_SECONDS, float(f"{np.median(data.seconds):.2g}"))
     segment = settings.segment_seconds or min(median, longest)
     if slowness > 1:  # and if the clips are not, frames must overlap more
-        frames = segment * band.rate / FrontEnd.hop_length
+        frames = segment * band.rate / min(x.front_end.hop_length for x in settings.views)
         factor = float(np.clip(frames / _FRAMES_PER_SEGMENT, 1 / slowness, 1))
         views = [replace(x, front_end=_with_hop(x.front_end, factor)) for x in settings.views]
         settings = replace(settings, views=tuple(views))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from fastfeat.data.dataset import Dataset
-from fastfeat.errors import DataError
 from fastfeat.model.classes import ClassHead, ClassMetrics, ClassTargets
 from fastfeat.model.tags import TagHead, TagMetrics, TagTargets
 
@@ -16,8 +15,6 @@ HEADS: dict[str, type[Head]] = {"classes": ClassHead, "tags": TagHead}
 
 def targets_of(data: Dataset) -> Targets:
     """Check a table's labels for its task."""
-    if data.task not in HEADS:
-        raise DataError(f"fastfeat reads {data.task}, but trains only on {' and '.join(HEADS)}")
     if data.task == "tags":
         return TagTargets.of(data.labels, data.tags)
     return ClassTargets.of(data.labels)

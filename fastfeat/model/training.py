@@ -10,7 +10,7 @@ import numpy as np
 
 from fastfeat.audio.reading import Clip
 from fastfeat.data.dataset import Dataset
-from fastfeat.errors import SettingError
+from fastfeat.errors import DataError, SettingError
 from fastfeat.kernels.blas import blas_threads
 from fastfeat.model.classes import ClassTargets
 from fastfeat.model.encoder import Encoder
@@ -21,7 +21,7 @@ from fastfeat.model.scorers import Scorer
 from fastfeat.model.settings import Settings, for_head, resolve
 from fastfeat.model.stream import ExampleStream, HoldOut, site_noise
 from fastfeat.model.survey import plan_encoder
-from fastfeat.model.tasks import Targets, targets_of
+from fastfeat.model.tasks import HEADS, Targets, targets_of
 from fastfeat.model.view_learning import learn_views
 from fastfeat.parallel.runner import Runner
 
@@ -47,6 +47,8 @@ class Recipe:
         task: str = "classes",
     ) -> Recipe:
         """Check a user's choices against each other."""
+        if task not in HEADS:
+            raise DataError(f"the data are {task}, but fastfeat trains only {' and '.join(HEADS)}")
         overrides = overrides or {}
         if task == "tags":  # a vote is for one class, and only ridge fits all the tags at once
             overrides = {"classifier": "ridge", "vote": False, **overrides}

@@ -62,7 +62,7 @@ class _BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     ) -> float:
         """Return minus the weighted sum of squared distances to the nearest centres."""
         distances = self._nearest(X)[1]
-        return -_inertia(distances, _weights(sample_weight, distances))
+        return -_inertia(distances, checks.weights(sample_weight, len(distances)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -91,7 +91,7 @@ class _BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             max_iter=checks.whole("max_iter", self.max_iter),
             n_threads=thread_count(self.n_jobs),
             tol=checks.number("tol", self.tol),
-            weights=_weights(sample_weight, data),
+            weights=checks.weights(sample_weight, len(data)),
         )
 
     def _n_starts(self) -> int:
@@ -340,14 +340,3 @@ def _inertia(distances: Doubles, weights: Doubles, gain: float = 1.0) -> float:
 def _shift(previous: Doubles, centers: Doubles, gain: float) -> float:
     with np.errstate(over="ignore"):
         return float(np.square((centers - previous) * gain).sum())
-
-
-def _weights(sample_weight: ArrayLike | None, rows: NDArray[Any]) -> Doubles:
-    if sample_weight is None or np.isscalar(sample_weight):
-        sample_weight = np.full(len(rows), 1.0 if sample_weight is None else sample_weight)
-    weights = np.asarray(sample_weight, np.float64)
-    if weights.shape != (len(rows),):
-        raise ValueError(f"sample_weight has the shape {weights.shape}; it must be {(len(rows),)}")
-    if not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
-        raise ValueError("sample_weight must be finite, not negative, and hold a non-zero weight")
-    return np.ascontiguousarray(weights)
