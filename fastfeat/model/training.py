@@ -48,7 +48,9 @@ class Recipe:
     ) -> Recipe:
         """Check a user's choices against each other."""
         if task not in HEADS:
-            raise DataError(f"the data are {task}, but fastfeat trains only {' and '.join(HEADS)}")
+            raise DataError(
+                f"fastfeat does not train on {task}; --task classes takes each as a clip"
+            )
         overrides = overrides or {}
         if task == "tags":  # a vote is for one class, and only ridge fits all the tags at once
             overrides = {"classifier": "ridge", "vote": False, **overrides}

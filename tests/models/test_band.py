@@ -15,10 +15,10 @@ def fit(clips, labels, **settings):
 
 
 def calls(pitches, count, rate, seed):
-    """Short, faint sweeps over a loud rumble."""
+    """Short, faint sweeps over a loud rumble, which has little treble."""
     rng, time, clips = np.random.default_rng(seed), np.arange(rate // 200) / rate, []
     for pitch in pitches * count:
-        samples = sosfilt(butter(2, 1500, fs=rate, output="sos"), rng.standard_normal(rate // 2))
+        samples = sosfilt(butter(6, 1500, fs=rate, output="sos"), rng.standard_normal(rate // 2))
         samples /= samples.std()
         for start in range(rng.integers(rate // 20), len(samples) - len(time), rate // 10):
             phase = 2 * np.pi * pitch * rng.uniform(0.97, 1.03) * (1.1 * time - 10 * time**2)
@@ -31,7 +31,9 @@ def calls(pitches, count, rate, seed):
     ("pitches", "rate"), [((25_000, 55_000), 192_000), ((12_000, 15_000, 19_000), 48_000)]
 )
 def test_high_calls_are_heard_over_a_louder_rumble(pitches, rate):
-    assert fit(*calls(pitches, 5, rate, 0)).score(*calls(pitches, 10, rate, 1)) == 1
+    model = fit(*calls(pitches, 5, rate, 0))
+    assert model.model_.encoder.band.fmax > 1.1 * max(pitches)
+    assert model.score(*calls(pitches, 10, rate, 1)) == 1
 
 
 def test_an_odd_file_at_a_low_rate_is_outvoted_and_named():
@@ -66,6 +68,13 @@ def test_tones_of_a_few_hertz_are_told_apart(rate, seconds):
         return [(x + rng.normal(0, 1, len(x)), rate) for x in waves], labels * count
 
     assert fit(*tones(6, 0)).score(*tones(10, 1)) == 1
+
+
+def test_one_narrow_file_does_not_narrow_the_band():
+    clips, labels = sounds.clips(4, 0)
+    clips[0] = soxr.resample(clips[0][0], RATE, 8000), 8000
+    with pytest.warns(ff.AudioWarning, match="clip 0: it holds nothing above 4,000 Hz"):
+        assert fit(clips, labels).model_.encoder.band.fmax > 9000
 
 
 def hissing(count, seed):

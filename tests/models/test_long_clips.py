@@ -48,15 +48,15 @@ def test_a_model_of_tidy_clips_hears_a_short_event_in_a_long_steady_clip():
     assert model.score(*buried(("chirp", "clicks") * 5, 1, 20)) >= 0.8
 
 
-def test_a_class_of_one_file_is_trained_on_all_of_its_length():
-    # Six evenly spaced segments of five seconds would miss the chirps.
-    rng = np.random.default_rng(0)
-    mostly_hum = [sounds.sound("chirp" if i in (0, 2) else "hum", rng, 5) for i in range(12)]
-    clips = [(np.concatenate(mostly_hum), RATE), (sounds.sound("clicks", rng, 60), RATE)]
-    model = fit(clips, ["tones", "clicks"], n_atoms=8)
-    chirps = [(sounds.sound("chirp", rng, 5), RATE) for _ in range(3)]
+@pytest.mark.parametrize("owner", [0, 1])
+def test_a_class_of_one_file_is_trained_on_all_of_its_length(owner):
+    # Six evenly spaced segments of five seconds would miss the hum.
+    rng, kinds = np.random.default_rng(0), [["chirp"] * 24, ["clicks"] * 24]
+    kinds[owner][3] = kinds[owner][16] = "hum"
+    clips = [(np.concatenate([sounds.sound(x, rng, 5) for x in own]), RATE) for own in kinds]
+    hums = [(sounds.sound("hum", rng, 5), RATE) for _ in range(3)]
     # One clip a class would justify two thirds at most; held-out stretches justify more.
-    assert model.predict_proba(chirps)[:, 1].min() > 0.75
+    assert fit(clips, [0, 1], n_atoms=8).predict_proba(hums)[:, owner].mean() > 0.7
 
 
 def test_a_clip_too_long_to_hold_gives_the_same_model(monkeypatch):

@@ -119,6 +119,14 @@ def test_probabilities_are_calibrated_for_groups_that_were_never_seen():
     assert model.fit(clips, labels, groups).predict_proba(clips).max(axis=1).mean() < 0.75
 
 
+def test_networks_are_calibrated_on_clips_that_they_have_not_seen():
+    rng = np.random.default_rng(0)
+    clips, labels = [(sounds.coloured_noise(rng, 0.5), RATE) for _ in range(40)], [0, 1] * 20
+    settings = {"maps": [16], "n_frames": 16, "centering": 0.0, "dropout": 0.0, "withheld": 0.3}
+    model = ff.AudioClassifier("cnn", settings={**settings, "max_epochs": 60}).fit(clips, labels)
+    assert model.predict_proba(clips).max(axis=1).mean() < 0.7  # since the labels are random
+
+
 def test_kinds_of_view_can_mix(tmp_path):
     network = {"features": "networks", "maps": [4], "widths": 3, "hops": 2, "n_frames": 12}
     views = [{"patch_shape": [4, 4], **TINY}, {**network, "max_epochs": 3, "pooling": None}]
