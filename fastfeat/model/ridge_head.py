@@ -27,8 +27,9 @@ from fastfeat.parallel.runner import Runner
 
 ALPHAS = (0.0005, 0.002, 0.008, 0.03, 0.12, 0.5)  # times the number of features
 COPY_WEIGHTS = (0.002, 0.02, 0.15, 1.0)
-_ROBUSTNESS = 0.2  # how much the held-out copies count in tuning, beside the clips
-_USUAL = (0.008, 0.15, 0.15)  # the alpha and the two weights from which tuning starts
+_ROBUSTNESS = 0.5  # how much the held-out copies count in tuning, beside the clips
+# An alpha and two weights to tune from. Heavy copies pay off only together with a larger alpha.
+_STARTS = ((0.008, 0.15, 0.15), (0.03, 1.0, 1.0))
 _CLEAR_GAIN = 0.01  # a smaller one is likely to be chance
 BLOCK_ROWS = 1024
 TUNING_BLOCKS = 3
@@ -50,7 +51,7 @@ class RidgeFit:
         self.clip_weights = targets.weights()
         self.alphas = [settings.alpha] if settings.alpha else list(ALPHAS)
         self.weights_to_try = [settings.copy_weight] if settings.copy_weight else COPY_WEIGHTS
-        self.copy_weights = [settings.copy_weight or usual for usual in _USUAL[1:]]
+        self.copy_weights = [settings.copy_weight or usual for usual in _STARTS[0][1:]]
 
     def run(self, examples: Iterable[Example]) -> tuple[Linear, list[HeldOut]]:
         """Return the scorer, and the scores of the held-out examples."""
@@ -120,7 +121,7 @@ class RidgeFit:
             robustness = self.targets.loss(copies) if copies else 0
             return self.targets.loss(held) + _ROBUSTNESS * robustness
 
-        alpha, *self.copy_weights = _downhill(loss, axes, _USUAL)
+        alpha, *self.copy_weights = _downhill(loss, axes, _STARTS)
         self.alphas = [alpha]
         return True
 
@@ -150,10 +151,15 @@ class RidgeFit:
 
 
 def _downhill(
-    loss: Callable[..., float], axes: Sequence[Sequence[float]], start: Sequence[float]
+    loss: Callable[..., float], axes: Sequence[Sequence[float]], starts: Sequence[Sequence[float]]
 ) -> list[float]:
-    """Go along each axis of a grid in turn, while the loss clearly falls."""
-    best = [value if value in axis else axis[0] for value, axis in zip(start, axes, strict=True)]
+    """From the better of two starts, go along each axis of a grid while the loss clearly falls."""
+    best, other = (
+        [x if x in axis else axis[0] for x, axis in zip(start, axes, strict=True)]
+        for start in starts
+    )
+    if loss(*other) < (1 - _CLEAR_GAIN) * loss(*best):
+        best = other
     for index, axis in enumerate(axes):
         place = axis.index(best[index])
         for values in (axis[place + 1 :], axis[:place][::-1]):
