@@ -31,7 +31,7 @@ def test_the_report_shows_the_evaluation_in_a_browser(run, library):
         assert page.inner_text(".figure") == f"{result['accuracy']:.1%}"
         assert f"{result['interval'][0]:.1%}" in page.inner_text("#accuracy")
         assert page.locator("#folds tbody tr").count() == 3
-        assert page.locator("#recall th").all_inner_texts() == [MARKUP, "chirp", "clicks"]
+        assert page.locator("#recall tbody th").all_inner_texts() == ["clicks", MARKUP, "chirp"]
         counts = page.locator("#confusion tbody td").all_inner_texts()
         assert counts == [str(count) for row in result["confusion"] for count in row]
         assert "<b>misfiled.wav" in page.inner_text("#mistakes")
