@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.ndimage import median_filter
 
 from fastfeat.audio.decoders.sources import Samples
 from fastfeat.audio.segments import equal_spans
@@ -58,7 +58,9 @@ def probe(blocks: Iterable[Samples], rate: int) -> Probe:
         total += power.sum(axis=1)
         events += power.sum(axis=1, where=power > _STANDS_OUT * steady[:, None])
         # A tone stands above the frequencies around it, by more than so few frames would by chance.
-        is_tone = steady > (3 + _STANDS_OUT / power.shape[1]) * median_filter(steady, 31)
+        is_tone = steady > (3 + _STANDS_OUT / power.shape[1]) * scipy.ndimage.median_filter(
+            steady, 31
+        )
         events += is_tone * steady * power.shape[1]
     hertz = np.fft.rfftfreq(_PROBE_FFT, 1 / rate)
     profile = events if events.sum() > 1e-6 * total.sum() else total

@@ -12,8 +12,8 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import scipy  # its parts load at first use, which predicting does without
 from numpy.typing import NDArray
-from scipy import fft
 
 from fastfeat.audio.band import BASE_RATE, Band
 from fastfeat.audio.decoders.sources import Samples
@@ -50,17 +50,17 @@ def degraded(
     """
     # Noise also fills the gaps that were dropped.
     length = max(len(segment.samples), round((segment.end - segment.start) * band.rate))
-    samples = np.zeros(fft.next_fast_len(length, real=True), np.float32)
+    samples = np.zeros(scipy.fft.next_fast_len(length, real=True), np.float32)
     samples[rng.integers(length - len(segment.samples) + 1) :][: len(segment.samples)] = (
         segment.samples
     )
-    size = fft.next_fast_len(round(len(samples) / 2**octaves), real=True)
+    size = scipy.fft.next_fast_len(round(len(samples) / 2**octaves), real=True)
     spectrum = np.zeros(size // 2 + 1, np.complex64)
     top = max(2, round(size * band.fmax / band.rate))
-    own = fft.rfft(samples)[:top]
+    own = scipy.fft.rfft(samples)[:top]
     spectrum[: len(own)] = own
     if rng.random() < room:
-        spectrum *= fft.rfft(_room(rng), size)
+        spectrum *= scipy.fft.rfft(_room(rng), size)
     if rng.random() < colour:
         spectrum[:top] *= _curve(rng.uniform(-6, 6, _OCTAVES), top)
     noise = _noise(size, top, rng) if site is None or rng.random() < 0.5 else _part(site, size, rng)
@@ -72,7 +72,7 @@ def degraded(
     if rng.random() < 0.6 * colour and can_lose:
         spectrum[cut:] = 0
     spectrum[0] = 0
-    copy = fft.irfft(spectrum, size)[: max(2, length * size // len(samples))]
+    copy = scipy.fft.irfft(spectrum, size)[: max(2, length * size // len(samples))]
     return replace(segment, samples=copy / (copy.std() or np.float32(1)))
 
 
@@ -94,12 +94,14 @@ def _noise(size: int, top: int, rng: np.random.Generator) -> Spectrum:
     if rng.random() < 0.5:
         swells = 10 ** (rng.normal(0, rng.uniform(0.1, 0.4), 2 + size // 2 ** rng.integers(9, 15)))
         envelope = np.interp(np.arange(0, size, 64), np.linspace(0, size, len(swells)), swells)
-        return fft.rfft(fft.irfft(spectrum, size) * envelope.astype(np.float32).repeat(64)[:size])
+        return scipy.fft.rfft(
+            scipy.fft.irfft(spectrum, size) * envelope.astype(np.float32).repeat(64)[:size]
+        )
     return spectrum
 
 
 def _part(site: Samples, size: int, rng: np.random.Generator) -> Spectrum:
-    return fft.rfft(site.take(rng.integers(len(site)) + np.arange(size), mode="wrap"))
+    return scipy.fft.rfft(site.take(rng.integers(len(site)) + np.arange(size), mode="wrap"))
 
 
 def _curve(decibels: NDArray[np.float64], length: int) -> Samples:

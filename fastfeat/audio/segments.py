@@ -11,7 +11,6 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from scipy import fft
 
 from fastfeat.audio.decoders.sources import Samples
 
@@ -121,6 +120,8 @@ def _changes(samples: Samples) -> bool:
     if n_cells < 2:
         return True  # too short to be called steady
     frames = samples[: n_cells * _FRAME * _FRAMES_PER_CELL].reshape(n_cells, -1, _FRAME)
-    cells = np.add.reduceat((np.abs(fft.rfft(frames * _WINDOW)) ** 2).sum(1), _BAND_EDGES, axis=1)
+    cells = np.add.reduceat(
+        (np.abs(np.fft.rfft(frames * _WINDOW)) ** 2).sum(1), _BAND_EDGES, axis=1
+    )
     cells.sort(axis=0)
     return bool((cells[-1] > _CHANGE * cells[n_cells // 3] + 1e-6 * cells.mean()).any())

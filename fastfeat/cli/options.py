@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fastfeat.cli.terminal import Terminal
-from fastfeat.data.folders import AUDIO_SUFFIXES
 from fastfeat.errors import FastfeatError
 from fastfeat.model.presets import PRESETS
 
@@ -165,6 +164,8 @@ def _cluster(address: str) -> Iterator[None]:
 
 def check_output(path: str, inputs: Sequence[Any]) -> None:
     """Raise now, not after the work, if `path` cannot be written or holds data."""
+    from fastfeat.data.folders import AUDIO_SUFFIXES  # loads NumPy, which --help does without
+
     target = Path(path)
     if target.is_dir() or path.endswith(("/", "\\")):
         raise FastfeatError(f"{path}: is a folder; name a file to write")

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph, csr_array
+import scipy
 
 from fastfeat.audio.reading import Excerpt
 from fastfeat.data.dataset import Dataset, Indices, source_file
@@ -25,7 +25,8 @@ def linked_groups(*relations: Sequence[Hashable | None]) -> Indices:
         first: dict[Hashable, int] = {}
         firsts += [i if key is None else first.setdefault(key, i) for i, key in enumerate(keys)]
     links = np.ones(len(firsts)), (np.tile(np.arange(size), len(relations)), firsts)
-    return csgraph.connected_components(coo_array(links, (size, size)))[1].astype(np.intp)
+    graph = scipy.sparse.coo_array(links, (size, size))
+    return scipy.sparse.csgraph.connected_components(graph)[1].astype(np.intp)
 
 
 def members_of(groups: Indices) -> list[Indices]:
@@ -58,7 +59,9 @@ def grouped_folds(labels: Indices, groups: Indices, n_folds: int, seed: int) -> 
         return list(StratifiedGroupKFold(n_folds).split(labels, labels, shuffled))
 
 
-def spread_folds(present: csr_array, groups: Indices, n_folds: int, seed: int) -> list[Split]:
+def spread_folds(
+    present: scipy.sparse.csr_array, groups: Indices, n_folds: int, seed: int
+) -> list[Split]:
     """Return splits that spread each tag of (clips, tags), with each group in a single fold."""
     rng, members = np.random.default_rng(seed), members_of(groups)
     shares = 1 / present.sum(axis=0).clip(1)

@@ -8,8 +8,8 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import log_softmax, softmax
 
 from fastfeat import checks
 from fastfeat.data.dataset import Indices
@@ -18,7 +18,7 @@ from fastfeat.errors import DataError
 from fastfeat.kernels.scaling import Floats
 from fastfeat.model.examples import Example, HeldOut
 from fastfeat.model.familiarity import MIN_FAMILIARITY, Familiarity
-from fastfeat.model.scorers import Scorer, Scores, as_votes, scorer_from_state
+from fastfeat.model.scorers import Scorer, Scores, as_votes, scorer_from_state, softmax
 from fastfeat.model.settings import Settings
 from fastfeat.storage import State, checked_array
 
@@ -111,8 +111,6 @@ class ClassTargets:
 
     def _calibrate(self, held: Sequence[HeldOut]) -> tuple[float, Scores, float]:
         """Return the sharpness and the biases that fit best, and their loss."""
-        from scipy.optimize import minimize  # predicting need not load it
-
         columns = ([x.clip for x in held], [x.weight for x in held], [x.scores for x in held])
         clips, weights, scores = map(np.array, columns)
         codes, n_classes = self.codes[clips], len(self.classes)
@@ -128,12 +126,12 @@ class ClassTargets:
         rarity -= rarity.mean()
 
         def loss(factors: Scores) -> tuple[float, list[float]]:
-            logs = log_softmax(factors[0] * scores + factors[1] * rarity, axis=1)
+            logs = scipy.special.log_softmax(factors[0] * scores + factors[1] * rarity, axis=1)
             errors = np.exp(logs) - targets
             gradient = [weights @ (errors * scores).sum(axis=1), weights @ errors @ rarity]
             return -weights @ (targets * logs).sum(axis=1), gradient
 
-        best = minimize(loss, [1, 0], jac=True, bounds=[(0.02, 50), (0, 50)])
+        best = scipy.optimize.minimize(loss, [1, 0], jac=True, bounds=[(0.02, 50), (0, 50)])
         return float(best.x[0] / spread), best.x[1] * rarity, float(best.fun)
 
 
@@ -171,7 +169,7 @@ class ClassHead:
         if self.familiarity:
             familiarity = self.familiarity(means[..., -1], scores)
             logits *= np.sqrt(familiarity / MIN_FAMILIARITY).clip(_FLATTEST, 1)[..., None]
-        return Answer(softmax(logits, axis=-1), familiarity)
+        return Answer(softmax(logits), familiarity)
 
     def decide(self, probabilities: Scores) -> NDArray[Any]:
         """Return the likeliest label of each clip; None where its probabilities are NaN."""

@@ -11,13 +11,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit
 
 from fastfeat import checks
 from fastfeat.audio.augmentation import Kind
 from fastfeat.kernels.scaling import Floats
 from fastfeat.model.examples import Example, HeldOut
-from fastfeat.model.scorers import Linear, Scaler, Scores
+from fastfeat.model.scorers import Linear, Scaler, Scores, expit
 from fastfeat.patches.learners import learn_dictionary
 from fastfeat.storage import State, checked_array
 

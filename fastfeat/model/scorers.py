@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 from fastfeat.errors import ModelFileError
 from fastfeat.kernels.scaling import Floats
@@ -124,10 +123,21 @@ def one_column_per_class(scores: NDArray[Any]) -> NDArray[Any]:
     return np.hstack([-columns, columns]) if columns.shape[1] == 1 else columns
 
 
+def softmax(logits: Scores) -> Scores:
+    """Along the last axis. SciPy's would take longer to import than a clip takes to label."""
+    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return powers / powers.sum(axis=-1, keepdims=True)
+
+
+def expit(logits: Scores) -> Scores:
+    """Return the logistic function."""
+    return 1 / (1 + np.exp(-np.clip(logits, -700, None)))
+
+
 def as_votes(scores: NDArray[Any]) -> Scores:
     """Give each row one vote, for its best class."""
     votes = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
-    return votes + _TIE_BREAK * softmax(scores.astype(np.float64), axis=1)
+    return votes + _TIE_BREAK * softmax(scores.astype(np.float64))
 
 
 def scorer_from_state(state: State, n_features: int, n_classes: int) -> Scorer:

@@ -8,9 +8,8 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse
-from scipy.special import expit
 
 from fastfeat.data.dataset import Indices
 from fastfeat.data.folds import Split, check_enough_groups, spread_folds
@@ -18,7 +17,7 @@ from fastfeat.errors import DataError
 from fastfeat.kernels.scaling import Floats
 from fastfeat.model.classes import MAX_CLASSES, Answer, checked_labels
 from fastfeat.model.examples import HeldOut
-from fastfeat.model.scorers import Linear, Scorer, Scores
+from fastfeat.model.scorers import Linear, Scorer, Scores, expit
 from fastfeat.storage import State, checked_array
 
 _PRIOR_CLIPS = 10  # a tag with fewer keeps close to the threshold that suits all tags
@@ -29,7 +28,7 @@ class TagTargets:
     """The sorted tags, and which of them each clip has."""
 
     classes: NDArray[Any]
-    present: sparse.csr_array
+    present: scipy.sparse.csr_array
 
     @classmethod
     def of(cls, labels: Sequence[Any], names: Sequence[Any] = ()) -> TagTargets:
@@ -45,7 +44,7 @@ class TagTargets:
             raise DataError(f"there are {len(classes)} tags; from 1 to {MAX_CLASSES} are needed")
         starts = np.cumsum([0, *map(len, lists)])
         cells = np.ones(len(flat), np.float32), np.searchsorted(classes, flat), starts
-        return cls(classes, sparse.csr_array(cells, (len(lists), len(classes))))
+        return cls(classes, scipy.sparse.csr_array(cells, (len(lists), len(classes))))
 
     @property
     def codes(self) -> Indices:

@@ -291,3 +291,14 @@ def test_annotations_train_as_classes_after_one_message(run):
     assert "--task classes" in run("train", "notes", "-o", "model.ffm", status=1).stderr
     result = run("train", "notes", "-o", "model.ffm", "--task=classes", *TINY)
     assert "3 classes from 9 clips" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "slow"), [("--help", "numpy"), ("predict", "scipy._lib._util")]
+)
+def test_a_quick_command_imports_nothing_slow(command, slow, model_file, library):
+    arguments = ["-X", "importtime", "-m", "fastfeat", command, model_file, library[1][0]]
+    imports = subprocess.run([sys.executable, *arguments], capture_output=True, text=True).stderr
+    assert "fastfeat.cli.main" in imports
+    assert slow not in imports
+    assert "sklearn" not in imports
