@@ -106,10 +106,12 @@ class ClassTargets:
         familiarity = Familiarity.fit(sample, held if aims_at_one else [])
         if not held:  # one clip a class: suppose that each is just right, which stays modest
             held = [HeldOut(clip, 1.0, self.matrix(np.array([clip]))[0]) for clip in used.tolist()]
-        link = self._calibrate(held)[:2]
+        link = self._calibrate(held, is_small_sample=settings.has_networks)[:2]
         return ClassHead(self.classes, counts, scorer, settings.vote, *link, familiarity)
 
-    def _calibrate(self, held: Sequence[HeldOut]) -> tuple[float, Scores, float]:
+    def _calibrate(
+        self, held: Sequence[HeldOut], is_small_sample: bool = False
+    ) -> tuple[float, Scores, float]:
         """Return the sharpness and the biases that fit best, and their loss."""
         columns = ([x.clip for x in held], [x.weight for x in held], [x.scores for x in held])
         clips, weights, scores = map(np.array, columns)
@@ -119,6 +121,8 @@ class ClassTargets:
         # Laplace's rule: n right answers out of n justify (n + 1) / (n + 2), not certainty.
         # One answer says less than a whole trial, as the head was tuned on the same clips.
         doubt = 1 / (_TRIALS_PER_CLIP / (weights @ weights) + 2)
+        if is_small_sample:  # the rule would swamp it, so add only what its mistakes do not show
+            doubt = max(0, doubt - weights @ (scores.argmax(axis=1) != codes))
         targets = np.where(self.matrix(clips), 1 - doubt, doubt / (n_classes - 1))
         scores /= (spread := max(float(scores.std(axis=1).mean()), 1e-9))
         # A class with few clips scores lower on new ones, however much weight they were given.

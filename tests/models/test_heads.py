@@ -38,3 +38,14 @@ def test_calibration_recovers_the_true_sharpness():
     scores = rng.standard_normal((5000, 4))
     labels = rng.multinomial(1, softmax(2.5 * scores, axis=1)).argmax(axis=1)
     assert calibrated(scores, labels).sharpness == pytest.approx(2.5, rel=0.06)
+
+
+def test_the_few_clips_withheld_from_networks_do_not_leave_them_unsure():
+    rng = np.random.default_rng(0)
+    found = []
+    for _ in range(20):
+        scores = rng.standard_normal((42, 7))
+        labels = np.r_[range(7), rng.multinomial(1, softmax(4 * scores[7:], axis=1)).argmax(axis=1)]
+        scores[range(7), range(7)] += 3
+        found.append(calibrated(scores, labels).sharpness)
+    assert np.median(found) == pytest.approx(4, rel=0.2)
