@@ -78,6 +78,7 @@ def test_a_fault_at_any_step_of_saving_leaves_a_model_that_loads(fault, tmp_path
     assert ff.load(path).n_atoms == 5
 
 
+@pytest.mark.skipif(os.name == "nt", reason="needs symbolic links and permission bits")
 def test_saving_keeps_a_symlink_and_the_permissions(model, tmp_path):
     real, link = tmp_path / "real.ffm", tmp_path / "link.ffm"
     real.touch(0o600)

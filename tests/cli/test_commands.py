@@ -83,6 +83,7 @@ def test_a_timeline_labels_each_stretch_and_leaves_silence_empty(run, model_file
     assert [row["end"] for row in sliding] == [2, 2.5, 3, 3.5, 4]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows allows no such names")
 def test_labels_and_names_stay_text(run, library):
     odd = {"chirp": "=1+1", "clicks": "[red]\x1b[2J", "hum": "<b>"}
     for name, label in odd.items():
