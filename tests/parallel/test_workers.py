@@ -200,7 +200,7 @@ def test_a_helper_names_a_bad_file(library, done_by_helpers, tmp_path):
     clips = [tmp_path / f"bad{index}.wav" for index in range(400)]
     for clip in clips:
         clip.write_text("not audio")
-    with pytest.warns(ff.AudioWarning) as caught:
-        probabilities = classifier.set_params(n_jobs=2).predict_proba([*clips, library[1][0]])
-    assert np.isfinite(probabilities[-1]).all()
-    assert any(f"bad{done_by_helpers[0]}.wav" in str(warning.message) for warning in caught)
+    *errors, probabilities = classifier.set_params(n_jobs=2).predict_each([*clips, library[1][0]])
+    assert np.isfinite(probabilities).all()
+    assert done_by_helpers
+    assert [error.clip for error in errors] == list(map(str, clips))
