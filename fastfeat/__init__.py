@@ -26,6 +26,7 @@ _MODULES = {
     "model.estimators": ["AudioClassifier", "AudioEncoder", "AudioTagger"],
     "model.model": ["Model"],
     "parallel.runner": ["Runner"],
+    "search.estimator": ["AudioIndex"],
     "storage": ["load"],
     "linear.svm": ["LinearSVM"],
     "patches.encoder": ["PatchEncoder"],

@@ -28,7 +28,8 @@ from fastfeat.migrations import FORMAT_VERSION, migrate
 State = dict[str, Any]
 StrPath = str | os.PathLike[str]
 
-KINDS = ("AudioClassifier", "AudioEncoder", "AudioTagger", "PatchEncoder", "PatternCNN")
+_AUDIO_KINDS = ("AudioClassifier", "AudioDetector", "AudioEncoder", "AudioIndex", "AudioTagger")
+KINDS = (*_AUDIO_KINDS, "PatchEncoder", "PatternCNN")
 MAX_BYTES = 2**31
 MAX_DOCUMENT_BYTES = 2**24
 _DOCUMENT = "model.json"

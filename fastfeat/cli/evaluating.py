@@ -29,6 +29,7 @@ def evaluate(
     test: list[str] | None,
     as_json: bool,
     report: str | None,
+    embed_audio: bool,
     job: Job,
     **choices: Any,
 ) -> None:
@@ -37,6 +38,8 @@ def evaluate(
     _refuse_together("train", "split", *_FOLD_OPTIONS)
     if bool(train) != bool(test):
         raise click.UsageError("--train and --test go together, as in --train train --test test")
+    if embed_audio and not report:
+        raise click.UsageError("--embed-audio goes with --report")
     with job.start() as (terminal, runner):
         trained = inputs.load_labeller(model) if model else None
         choices["task"] = trained.task if trained else choices["task"]
@@ -68,7 +71,7 @@ def evaluate(
     if report:
         from fastfeat.cli.report import write_report  # Matplotlib is slow to import
 
-        write_report(evaluation, data, report)
+        write_report(evaluation, data, report, embed_audio)
 
 
 def _refuse_together(name: str, *others: str) -> None:

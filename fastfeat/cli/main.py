@@ -116,11 +116,41 @@ def predict(**arguments: Any) -> None:
 @options.splits("--train", help="With --test: one fixed split instead of folds.")
 @options.splits("--test", help="The splits to score.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@click.option("--report", metavar="FILE.html", help="Also write a self-contained page.")
+@options.report
 @options.together(options.reading, options.encoder, options.noise, options.recipe, options.running)
 def evaluate(**arguments: Any) -> None:
     """Measure accuracy on held-out clips. DATA is as for train."""
     _run("evaluating", arguments)
+
+
+@main.command()
+@click.argument("data")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@options.together(options.report, options.reading, options.seed, options.running)
+def check(**arguments: Any) -> None:
+    """Find copies, likely wrong labels and other faults. DATA is as for train, or any folder."""
+    _run("checking", arguments)
+
+
+@main.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@options.together(options.output("LIBRARY"), options.encoder, options.seed, options.running)
+def index(**arguments: Any) -> None:
+    """Make a library to search, or bring one up to date."""
+    _run("searching", arguments)
+
+
+@main.command()
+@click.argument("library")
+@click.argument("queries", metavar="QUERY...", nargs=-1, required=True)
+@click.option("--top", type=click.IntRange(1), default=10, help="Show this many files a query.")
+@click.option("--start", type=float, help="Use the query from this second on.")
+@click.option("--end", type=float, help="Use the query up to this second.")
+@click.option("--format", "layout", type=click.Choice(["table", "csv", "jsonl"]), default="table")
+@options.running
+def similar(**arguments: Any) -> None:
+    """List the files of a library that sound most like each query."""
+    _run("searching", arguments)
 
 
 @main.command()

@@ -99,6 +99,10 @@ reading = together(
 noise = click.option(
     "--noise", metavar="PATH", multiple=True, help="Recordings of your site's noise, to train with."
 )
+report = together(
+    click.option("--report", metavar="FILE.html", help="Also write a self-contained page."),
+    click.option("--embed-audio", is_flag=True, help="Put excerpts of the audio in that page."),
+)
 jobs = click.option("--jobs", "-j", type=click.IntRange(1, 1024), help="Cores.  [default: all]")
 quiet = click.option("--quiet", "-q", is_flag=True, help="Show warnings and errors only.")
 running = together(

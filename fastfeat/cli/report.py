@@ -17,7 +17,7 @@ _MISTAKES = 20
 _WIDEST_CONFUSION = 30  # classes
 
 
-def write_report(evaluation: Evaluation, data: str, path: str) -> None:
+def write_report(evaluation: Evaluation, data: str, path: str, embed_audio: bool = False) -> None:
     """Write the page. `data` names the folder or manifest that was evaluated."""
     environment = Environment(
         loader=PackageLoader("fastfeat.cli", ""),
