@@ -15,6 +15,7 @@ import numpy as np
 from fastfeat import checks
 from fastfeat.audio.augmentation import Kind
 from fastfeat.kernels.scaling import Floats
+from fastfeat.linear.components import principal_components
 from fastfeat.model.examples import Example, HeldOut
 from fastfeat.model.scorers import Linear, Scaler, Scores, expit
 from fastfeat.patches.learners import learn_dictionary
@@ -80,16 +81,12 @@ class Familiarity:
         rows = np.concatenate([x.features[x.kinds != Kind.NOISY] for x in examples])
         scaler, rng = Scaler.fit([rows], [np.ones(len(rows))]), np.random.default_rng(0)
         most = max(1, len(rows) // _ROWS_EACH)
-        basis = rng.standard_normal((rows.shape[1], _COMPONENTS + 8), np.float32)
-        for _ in range(3):  # subspace iteration
-            basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
-        _, spreads, turn = np.linalg.svd(rows @ basis, full_matrices=False)
-        count = min(_COMPONENTS, most, len(spreads))
-        axes = basis @ turn[:count].T / (spreads[:count] / len(rows) ** 0.5 + 1e-3)
+        axes, spreads = principal_components(rows, min(_COMPONENTS, most), _COMPONENTS + 8, rng)
+        axes /= spreads + 1e-3
         options = {"max_iter": 10, "bootstrap_components": 0, "n_threads": 1}
         points = (rows @ axes).astype(np.float32)
         centres = learn_dictionary("kmeans", points, min(_CENTRES, most), rng, **options)[0]
-        return cls(scaler.linear(axes, np.zeros(count)), centres.astype(np.float32))
+        return cls(scaler.linear(axes, np.zeros(len(spreads))), centres.astype(np.float32))
 
     def to_state(self) -> State:
         return {**vars(self), "project": self.project.to_state()}

@@ -1,0 +1,1 @@
+"""Find audio that sounds alike."""
