@@ -6,7 +6,7 @@ import pickle
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -46,7 +46,8 @@ def map_on_cluster(
                 yield running.popleft().result()
     finally:
         client.cancel(list(running))
-        client.unregister_worker_plugin(name)
+        with suppress(KeyError, OSError):  # from a worker that is just joining, or has just died
+            client.unregister_worker_plugin(name)
 
 
 def _slot_given_up() -> AbstractContextManager[object]:

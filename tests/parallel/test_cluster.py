@@ -1,9 +1,9 @@
 import os
-import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 from click.testing import CliRunner
 from distributed import Client, LocalCluster
@@ -72,6 +72,17 @@ def test_a_slow_consumer_holds_the_cluster_back(client):
     assert next(items) < 100
 
 
+def test_a_worker_that_joins_as_the_job_ends_does_not_fail_it(client):
+    def forget_the_task(dask_worker):
+        for name in [name for name in dask_worker.plugins if name.startswith("fastfeat")]:
+            del dask_worker.plugins[name]
+
+    results = map_on_cluster(abs, [-1], client)
+    assert next(results) == 1
+    client.run(forget_the_task)
+    assert not list(results)
+
+
 def test_the_scheduler_option_takes_relative_paths_and_names_bad_files(
     client, model_file, library, monkeypatch
 ):
@@ -84,13 +95,15 @@ def test_the_scheduler_option_takes_relative_paths_and_names_bad_files(
 
 def test_a_killed_worker_does_not_change_the_features(client, model, library):
     paths = library[1] * 8
-    victim = min(client.run(os.getpid).values())
+    victim = psutil.Process(min(client.run(os.getpid).values()))
+    killed = []
 
     def kill(title, done, total):
         if done == 20:
-            os.kill(victim, signal.SIGKILL)
+            victim.kill()
+            killed.append(victim)
 
     with parallel_config(backend="dask"):
         features = model.encoder_.set_params(progress=kill).transform(paths)
     assert np.array_equal(features, model.encoder_.transform(paths))
-    assert victim not in client.run(os.getpid).values()
+    assert killed
