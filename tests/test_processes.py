@@ -61,7 +61,8 @@ def test_a_read_only_install_with_no_home_trains_and_plots(library, tmp_path):
 def test_ctrl_c_ends_a_long_job_without_a_traceback(model_file, library, tmp_path):
     minute = sounds.sound("clicks", np.random.default_rng(0), 60)
     sf.write(tmp_path / "long.wav", minute, sounds.RATE)
-    command = ["-m", "fastfeat", "predict", model_file, *[tmp_path / "long.wav"] * 500]
+    # More rows than a pipe holds, so that the job cannot finish before the signal comes.
+    command = ["-m", "fastfeat", "predict", model_file, *[tmp_path / "long.wav"] * 3000]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
     def listen():

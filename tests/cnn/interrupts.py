@@ -1,6 +1,8 @@
-import signal
+"""Ctrl-C at chosen moments. A timer's would now and then land in a finalizer, which ignores it."""
+
 import threading
 import time
+from concurrent.futures import wait
 from contextlib import contextmanager
 from unittest import mock
 
@@ -8,18 +10,24 @@ import pytest
 
 
 @contextmanager
-def ctrl_c(after=0.3):
-    """Interrupt the block, which must end with KeyboardInterrupt and leave no thread behind."""
-    threads = set(threading.enumerate())
-    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, after)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, handler)
-    assert set(threading.enumerate()) <= threads
+def _interrupted_cleanly():
+    before = set(threading.enumerate())
+    with pytest.raises(KeyboardInterrupt):
+        yield
+    new = set(threading.enumerate()) - before
+    assert not [thread for thread in new if thread.name.startswith("fastfeat-loop")]
+
+
+@contextmanager
+def ctrl_c():
+    """Interrupt the block while it waits for its loops. It must end, and leave no thread behind."""
+
+    def interrupted(futures, timeout):
+        wait(futures, timeout / 10)
+        raise KeyboardInterrupt
+
+    with mock.patch("fastfeat.kernels.jit.wait", interrupted), _interrupted_cleanly():
+        yield
 
 
 @contextmanager
@@ -28,6 +36,8 @@ def ctrl_c_as_a_thread_starts():
     start, bootstrap = threading.Thread.start, threading.Thread._bootstrap
 
     def interrupted(thread):
+        if not thread.name.startswith("fastfeat-loop"):
+            return start(thread)
         with mock.patch.object(thread._started, "wait", side_effect=KeyboardInterrupt):
             start(thread)
 
@@ -35,5 +45,6 @@ def ctrl_c_as_a_thread_starts():
         time.sleep(0.2)
         bootstrap(thread)
 
-    with mock.patch.multiple(threading.Thread, start=interrupted, _bootstrap=late), ctrl_c(after=0):
+    slowly = mock.patch.multiple(threading.Thread, start=interrupted, _bootstrap=late)
+    with slowly, _interrupted_cleanly():
         yield

@@ -2,6 +2,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -173,15 +174,16 @@ def test_divergence_is_an_error_and_leaves_no_model(activation, rate):
     assert not hasattr(model, "kernels_")
 
 
-@pytest.mark.parametrize("n_jobs", [1, 2])
-def test_ctrl_c_stops_training(model, n_jobs):
-    X, y = ripples()
-    with ctrl_c():
-        fit(X, y, **{**model.get_params(), "max_epochs": 10**9, "n_jobs": n_jobs})
+def test_ctrl_c_is_felt_within_an_epoch_on_one_thread(monkeypatch):
+    monkeypatch.setattr("fastfeat.cnn.training._COST_OF_A_CALL", 1)
+    monkeypatch.setattr("fastfeat.cnn.training.train", Mock(side_effect=[None, KeyboardInterrupt]))
+    with pytest.raises(KeyboardInterrupt):
+        fit(*ripples(), **{**WIDE, "max_epochs": 1}, n_jobs=1)
 
 
-def test_ctrl_c_while_a_thread_starts_leaves_none_running():
-    with ctrl_c_as_a_thread_starts():
+@pytest.mark.parametrize("interrupt", [ctrl_c, ctrl_c_as_a_thread_starts])
+def test_ctrl_c_stops_the_training_threads(interrupt):
+    with interrupt():
         fit(*ripples(), **WIDE, n_jobs=2)
 
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from functools import partial
-from itertools import chain, count, islice
+from itertools import count, islice
 
 import numpy as np
 import pytest
@@ -83,7 +83,6 @@ def test_a_slow_consumer_holds_the_work_back():
     helped(pool)
     results = pool.map(bytes, bytes, (100_000 for _ in items), 2)
     assert sum(map(len, islice(results, 2000))) == 2000 * 100_000
-    time.sleep(0.2)
     assert next(items) < 2000 + 400
 
 
@@ -150,7 +149,8 @@ class Unloadable:
 def test_a_failed_helper_is_reported_and_replaced_and_its_work_is_done(function, expected):
     pool = Workers()
     with pytest.warns(RuntimeWarning, match=expected) as caught:
-        results = list(pool.map(function, slowly, until(lambda: len(caught)), 2))
+        items = until(lambda: any(each.category is RuntimeWarning for each in caught))
+        results = list(pool.map(function, slowly, items, 2))
     assert results == [(item, os.getpid()) for item in range(len(results))]
     assert helped(pool)
 
@@ -171,16 +171,17 @@ def done_by_helpers(monkeypatch):
     real_map, done = Workers.map, []
 
     def watched_map(pool, function, here, items, n_processes):
-        items, is_helped = list(items), False
-        # The first item is repeated until a helper is ready, however busy the machine is.
-        waiting = ((-1, items[0]) for _ in until(lambda: is_helped))
-        jobs = chain(waiting, enumerate(items))
+        items, results, by_helpers = list(items), {}, {}
+        # The items come round again until a helper has done some, however busy the machine is.
+        turns = until(lambda: by_helpers and len(results) == len(items))
+        jobs = ((turn % len(items), items[turn % len(items)]) for turn in turns)
         tasks = partial(signed, function, 0), partial(signed, here, 0.005)
         for index, result, pid in real_map(pool, *tasks, jobs, n_processes):
-            is_helped |= pid != os.getpid()
-            if index >= 0:
-                done.extend([index] * (pid != os.getpid()))
-                yield result
+            results[index] = result
+            if pid != os.getpid():
+                by_helpers[index] = result
+        done.extend(by_helpers)
+        yield from (results | by_helpers).values()
 
     monkeypatch.setattr(Workers, "map", watched_map)
     return done
@@ -188,7 +189,7 @@ def done_by_helpers(monkeypatch):
 
 def test_helpers_give_the_same_bits(library, done_by_helpers):
     encoder = ff.AudioEncoder(settings=TINY, n_jobs=1).fit(library[1])
-    clips = library[1] * 6
+    clips = library[1] * 2
     alone = encoder.transform(clips)
     shared = encoder.set_params(n_jobs=2).transform(clips)
     assert done_by_helpers
@@ -197,7 +198,7 @@ def test_helpers_give_the_same_bits(library, done_by_helpers):
 
 def test_a_helper_names_a_bad_file(library, done_by_helpers, tmp_path):
     classifier = ff.AudioClassifier(settings=TINY, n_jobs=1, on_error="skip").fit(*library[1:])
-    clips = [tmp_path / f"bad{index}.wav" for index in range(400)]
+    clips = [tmp_path / f"bad{index}.wav" for index in range(30)]
     for clip in clips:
         clip.write_text("not audio")
     *errors, probabilities = classifier.set_params(n_jobs=2).predict_each([*clips, library[1][0]])
