@@ -1,5 +1,20 @@
 """What fastfeat raises. Each message is one line: the thing, the cause and the way out."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# What a small install leaves out. For each module: its package, and what that is for.
+_OPTIONAL = {
+    "av": ("av", "other formats and damaged files"),
+    "click": ("click", "the command line"),
+    "jinja2": ("jinja2", "reports"),
+    "joblib": ("joblib", "clusters"),
+    "matplotlib": ("matplotlib", "plots and reports"),
+    "numba": ("numba", "networks and for training SVMs"),
+    "rich": ("rich", "the command line"),
+    "sklearn": ("scikit-learn", "training and the estimators, though not for fastfeat.Model"),
+}
+
 
 class FastfeatError(ValueError):
     """Input that fastfeat cannot use."""
@@ -31,3 +46,21 @@ class ModelFileError(FastfeatError):
 
 class AudioWarning(UserWarning):
     """Audio that was skipped, or used although something about it is off."""
+
+
+class MissingPackageError(ModuleNotFoundError):
+    """A package that a small install has left out."""
+
+
+@contextmanager
+def naming_packages() -> Iterator[None]:
+    """Turn a failed import of an optional package into advice on what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        module = (error.name or "").partition(".")[0]
+        if module not in _OPTIONAL:
+            raise
+        package, use = _OPTIONAL[module]
+        message = f"{package} is needed for {use}; run: pip install {package}"
+        raise MissingPackageError(message, name=module) from None

@@ -12,8 +12,11 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-import numba
-from numba.extending import is_jitted
+from fastfeat.errors import naming_packages
+
+with naming_packages():
+    import numba
+    from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

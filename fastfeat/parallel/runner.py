@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 import threading
 import warnings
 from collections import Counter
@@ -182,9 +183,7 @@ class Runner:
     def _map(
         self, attempt: _Attempt, inputs: Sequence[Input], stop: threading.Event
     ) -> Generator[_Outcome]:
-        from joblib.parallel import get_active_backend  # a helper process has no use for joblib
-
-        if client := getattr(get_active_backend()[0], "client", None):
+        if client := _dask_client():
             from fastfeat.parallel.cluster import map_on_cluster  # Dask is an extra
 
             portable: Iterable[Input] = (item.portable() for item in inputs)
@@ -195,3 +194,12 @@ class Runner:
         n_threads = max(1, min(self.n_threads, len(inputs)))
         spare = self.n_threads // n_threads  # these go to a clip's segments
         return map_in_threads(replace(attempt, n_threads=spare, stop=stop), inputs, n_threads)
+
+
+def _dask_client() -> Any:
+    """Return the client that joblib is set to use, if any."""
+    if not sys.modules.get("joblib"):  # whoever chose a cluster has imported it
+        return None
+    from joblib.parallel import get_active_backend
+
+    return getattr(get_active_backend()[0], "client", None)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 from fastfeat import checks
@@ -15,12 +18,19 @@ from fastfeat.errors import SettingError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_CGROUP = Path("/sys/fs/cgroup")
+
 
 @cache
 def _allowed_cores() -> int:
-    from joblib import cpu_count  # knows affinity and container quotas
-
-    return cpu_count()
+    """Return the cores of this process's affinity, or fewer under a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # v2, v1
+        with suppress(OSError, ValueError):  # no quota is "max" in one, and -1 in the other
+            quota, period = map(int, " ".join((_CGROUP / x).read_text() for x in names).split())
+            if quota > 0:
+                return min(cores or 1, math.ceil(quota / period))
+    return cores or 1
 
 
 def thread_count(n_jobs: int | None = None) -> int:

@@ -3,12 +3,33 @@ import threading
 import pytest
 
 from fastfeat.kernels.pool import run_in_threads
+from fastfeat.parallel import threads
 from fastfeat.parallel.threads import map_in_threads, thread_count
 
 
 def test_omp_num_threads_caps_the_default_but_not_a_request(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert (thread_count(), thread_count(3)) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 8),
+        ({"cpu.max": "max 100000\n"}, 8),
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({"cpu.max": "5000000 100000\n"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "20000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+    ],
+)
+def test_affinity_and_a_containers_quota_cap_the_cores(files, expected, tmp_path, monkeypatch):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(threads, "_CGROUP", tmp_path)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)), raising=False)
+    assert threads._allowed_cores.__wrapped__() == expected
 
 
 @pytest.mark.parametrize("n_threads", [1, 3])

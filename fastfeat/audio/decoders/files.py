@@ -7,7 +7,8 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,6 +24,7 @@ from fastfeat.audio.decoders.sources import (
     block_frames,
     file_version,
 )
+from fastfeat.errors import MissingPackageError, naming_packages
 
 if TYPE_CHECKING:
     from fastfeat.audio.decoders.ffmpeg import FFmpegFile
@@ -65,9 +67,17 @@ def open_file(path: str) -> Source:
 
 
 def _open_with_ffmpeg(path: str, **options: bool) -> FFmpegFile:
-    from fastfeat.audio.decoders.ffmpeg import FFmpegFile  # PyAV takes as long to load as NumPy
-
+    try:
+        with naming_packages():
+            from fastfeat.audio.decoders.ffmpeg import FFmpegFile  # as slow to load as NumPy
+    except MissingPackageError as error:  # the fault of this file alone, so a job can go on
+        raise Undecodable(f"not a whole WAV, FLAC or Ogg file, and {error}") from None
     return FFmpegFile(path, **options)
+
+
+@cache
+def _has_ffmpeg() -> bool:
+    return find_spec("av") is not None
 
 
 class _ForwardSoundFile(soundfile.SoundFile):
@@ -138,7 +148,7 @@ class _LibsndfileSource(Source):
         suits = (codec == "VORBIS" and self.channels > 1) or (
             codec == "OPUS" and self.rate == 48_000
         )
-        return suits and self._sound.frames * self.channels > BLOCK_SAMPLES
+        return suits and self._sound.frames * self.channels > BLOCK_SAMPLES and _has_ffmpeg()
 
     def _read_directly(self, first: int, count: int | None) -> Iterator[Block]:
         sound = self._sound
