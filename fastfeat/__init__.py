@@ -7,6 +7,8 @@ The public names load on first use, so importing the package costs nothing and
 from importlib import import_module
 from typing import Any
 
+from fastfeat.errors import naming_packages
+
 __version__ = "0.1.0"
 
 _MODULES = {
@@ -40,7 +42,8 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    with naming_packages():
+        globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     return globals()[name]
 
 

@@ -180,7 +180,7 @@ def blaming(path: StrPath) -> Iterator[None]:
     """Report whatever goes wrong while making sense of a model file as damage to that file."""
     try:
         yield
-    except ModelFileError:
+    except (ModelFileError, ImportError):
         raise
     except Exception as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
