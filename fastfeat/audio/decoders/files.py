@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _UNKNOWN_LENGTH = 2**63 - 1
 _OGG_PAGE_FRAMES = 2**18
+_WAV_FORMATS = ("WAV", "WAVEX", "RF64")
 _WAV_HEADER_BYTES = 44
 _TAG_BYTES = 2**14  # a smaller unread tail is padding or text
 
@@ -129,7 +130,7 @@ class _LibsndfileSource(Source):
                     yield block
                 if not self._more_follows():
                     return
-                ignore_length = True
+                ignore_length = self._sound.format in _WAV_FORMATS  # only they have the option
             except soundfile.LibsndfileError:
                 is_suspect = True
         rest = _open_with_ffmpeg(self._path, ignore_length=ignore_length, is_suspect=is_suspect)

@@ -10,10 +10,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import av
+import numpy as np
 from av.container import InputContainer
 
 JITTER_SECONDS = 0.05  # the timestamps of a whole file wander by less
 _ROUNDING_SECONDS = 0.002
+_BLAST = 10.0
 _UNTIMED = ("ac3", "amr", "dts", "eac3", "loas")  # FFmpeg merely counts their packets
 _FRAMING_BYTES = 300  # the most that an Ogg page or a Matroska cluster puts between packets
 _SPARSEST_BYTES_A_SECOND = 50  # about what silence takes in Vorbis and FLAC
@@ -22,6 +24,11 @@ _SPARSEST_BYTES_A_SECOND = 50  # about what silence takes in Vorbis and FLAC
 def timestamp(item: Any) -> float:
     """Return that of a packet or a frame, in seconds."""
     return float((item.pts or 0) * (item.time_base or 0))
+
+
+def _is_blast(frame: av.AudioFrame) -> bool:
+    """Tell whether a frame is far over full scale, as noise that passes for a packet can be."""
+    return frame.format.name == "fltp" and not np.abs(frame.to_ndarray()).max() < _BLAST
 
 
 class PacketDecoder:
@@ -49,6 +56,8 @@ class PacketDecoder:
             try:
                 frames = packet.decode()
             except av.FFmpegError:
+                frames = None
+            if frames is None or (failed and any(map(_is_blast, frames))):
                 failed += packet.size
                 continue
             self._bytes += packet.size
