@@ -58,10 +58,7 @@ FILES = {  # extension, rate, channels, seconds
     "read MP3, 44.1 kHz stereo, 60 s": ("mp3", 44_100, 2, 60),
 }
 
-pytestmark = [
-    pytest.mark.benchmark(max_time=0.4, min_rounds=3),
-    pytest.mark.filterwarnings("ignore"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -109,11 +106,8 @@ def transform_by(contender, name, options):
     return lambda samples: layer(torch.from_numpy(samples))[0].numpy()
 
 
-def race(benchmark, workload, contender, run, expected):
-    benchmark.group = workload
-    benchmark.extra_info["contender"] = contender
-    assert np.corrcoef(run().ravel(), expected.ravel())[0, 1] > 0.98
-    benchmark(run)
+def is_alike(result, expected):
+    return np.corrcoef(result.ravel(), expected.ravel())[0, 1] > 0.98
 
 
 @pytest.mark.parametrize(
@@ -124,10 +118,11 @@ def race(benchmark, workload, contender, run, expected):
         for contender in ("fastfeat", "librosa", *NNAUDIO.get(name, ()))
     ],
 )
-def test_transform(benchmark, workload, contender):
+def test_transform(race, workload, contender):
     name, seconds, options = WORKLOADS[workload]
     run = partial(transform_by(contender, name, options), music(seconds))
-    race(benchmark, workload, contender, run, LIBROSA[name](music(seconds), **options))
+    expected = LIBROSA[name](music(seconds), **options)
+    assert is_alike(race(workload, contender, run), expected)
 
 
 @pytest.fixture(scope="module", params=FILES)
@@ -143,7 +138,8 @@ def audio_file(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("contender", ["fastfeat", "librosa"])
-def test_reading(benchmark, audio_file, contender):
+def test_reading(race, audio_file, contender):
     workload, path = audio_file
     read = fastfeat.read_audio if contender == "fastfeat" else librosa.load
-    race(benchmark, workload, contender, lambda: read(path)[0], librosa.load(path)[0])
+    expected = librosa.load(path)[0]
+    assert is_alike(race(workload, contender, partial(read, path))[0], expected)

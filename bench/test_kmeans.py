@@ -113,7 +113,7 @@ DEFAULT_FITS = {
     [(size, key, name) for size in LARGE for key, fits in DEFAULT_FITS.items() for name in fits],
 )
 def test_default_fit(benchmark, size, workload, name):
-    # `race` gives a quicker contender more rounds.
+    # `race` would take five fits of each, and some take minutes.
     benchmark.group, benchmark.extra_info["contender"] = f"{workload} {size}", name
     points, start = prepared(size)
     fits = DEFAULT_FITS[workload]

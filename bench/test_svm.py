@@ -1,17 +1,21 @@
 """LinearSVM against LinearSVC. Each contender must come within 0.1% of the same minimum.
 
+All run on one thread, since liblinear has no more, and get the type of array that they work in.
+The peers get the loosest tolerance that reaches the minimum; ours keeps its default.
+
 FASTFEAT_SVM_FEATURES may name an .npz with real `features` and `labels`, such as a preset's
 window features; they take the place of the synthetic ones in the "windows" workload.
 """
 
 import os
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer, load_digits, make_classification
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
+from threadpoolctl import threadpool_limits
 
 from fastfeat import LinearSVM
 
@@ -46,13 +50,9 @@ WORKLOADS = {
     "digits": (lambda: load_digits(return_X_y=True), 1.0),
     "tiny": (lambda: load_breast_cancer(return_X_y=True), 1.0),
 }
-CONTENDERS = {
-    "fastfeat": LinearSVM,
-    "LinearSVC primal": lambda C: LinearSVC(C=C, dual=False),
-    # Its tolerance is as loose as still reaches the minimum, and far looser than its default.
-    "LinearSVC dual": lambda C: LinearSVC(
-        C=C, dual=True, tol=0.2 if C < 1 else 0.03, max_iter=100_000, random_state=0
-    ),
+TOLERANCES = {
+    "LinearSVC dual": [0.5, 0.3, 0.2, 0.1, 0.05, 0.03, 0.01, 0.001],
+    "LinearSVC primal": [0.5, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001],
 }
 
 
@@ -71,15 +71,23 @@ def problem(workload):
     return X, y, C, objective(LinearSVM(C, tol=1e-5, max_iter=10_000).fit(X, y), X, y)
 
 
-@pytest.mark.parametrize("contender", CONTENDERS)
+@pytest.mark.parametrize("contender", ["fastfeat", *TOLERANCES])
 @pytest.mark.parametrize("workload", WORKLOADS)
-def test_fit(benchmark, workload, contender):
+def test_fit(race, workload, contender):
+    if (workload, contender) in [("tall", "LinearSVC dual"), ("windows", "LinearSVC primal")]:
+        pytest.skip("this solver takes minutes here, several times as long as the other")
     X, y, C, minimum = problem(workload)
-    if contender == "LinearSVC dual" and workload == "tall":
-        pytest.skip("the dual solver takes minutes where rows far outnumber features")
-    benchmark.group = f"SVM, {workload}: {len(X):,} x {X.shape[1]:,}, C={C:g}"
-    benchmark.extra_info["contender"] = contender
-    rounds = 20 if X.size < 50_000 else 3 if X.size < 5e6 or contender == "fastfeat" else 1
-    model = benchmark.pedantic(CONTENDERS[contender](C).fit, (X, y), rounds=rounds)
-    benchmark.extra_info["objective"] = reached = objective(model, X, y)
-    assert reached == pytest.approx(minimum, rel=1e-3)
+
+    def is_solved(model):
+        return objective(model, X, y) == pytest.approx(minimum, rel=1e-3)
+
+    with threadpool_limits(1):
+        if contender == "fastfeat":
+            model = LinearSVM(C, n_jobs=1)
+        else:
+            X = X.astype(np.float64)
+            peer = partial(LinearSVC, dual="dual" in contender, max_iter=100_000, random_state=0)
+            trials = (peer(C=C, tol=tol).fit(X, y) for tol in TOLERANCES[contender])
+            model = next(filter(is_solved, trials))
+        name = f"SVM, {workload}: {len(X):,} x {X.shape[1]:,}, C={C:g}"
+        assert is_solved(race(name, contender, partial(model.fit, X, y)))
