@@ -18,6 +18,8 @@ from matplotlib.figure import Figure
 import fastfeat as ff
 from bench import baselines
 from bench.experiments import NOT_RUN, Experiment, cell, figures, options, percent, settings_key
+from bench.pages import rough
+from bench.provenance import provenance
 from fastfeat.data.folds import grouped_folds, linked_groups
 from fastfeat.evaluation.protocols import cross_validate, score_splits
 from fastfeat.evaluation.results import Evaluation
@@ -30,6 +32,7 @@ BASELINES = {
     "MFCC, SVM": baselines.mfcc_statistics,
     "Scattering, SVM": baselines.scattering_statistics,
 }
+BASELINE_CODE = ("bench/baselines.py", "fastfeat/data/folds.py")
 SYSTEMS = [*PRESETS, *BASELINES]
 PROTOCOLS = ("Random", "Artists", "Test")
 EXTRAS = ("excerpts", "float32", "paper")  # of the default preset
@@ -157,7 +160,7 @@ def _overview(experiment: Experiment, results: dict[str, dict[str, Any]]) -> Non
         [
             f"`{name}`" if name in PRESETS else name,
             *(cell(result.get(protocol), "accuracy", percent) for protocol in PROTOCOLS),
-            cell(result, "time", "{:.0f}".format),
+            cell(result, "time", rough),
         ]
         for name, result in results.items()
     ]
@@ -169,7 +172,7 @@ def _default_table(experiment: Experiment, result: dict[str, Any]) -> None:
     excerpts, is_timed = result.get("excerpts"), {"paper", "time"} <= result.keys()
     calibration = cell(result.get("Artists"), "calibration_error", "{:.3f}".format)
     same = cell(result, "float32", percent)
-    faster = f"{result['paper'] / result['time']:.0f}" if is_timed else NOT_RUN
+    faster = rough(result["paper"] / result["time"]) if is_timed else NOT_RUN
     rows = [
         *(
             [f"Accuracy on the middle {s} s of each clip", cell(excerpts, f"{s} s", percent)]
@@ -203,7 +206,8 @@ def main(
     cache_folder: Path,
 ) -> None:
     """Run it again to resume. The tables and the plot show every run made so far."""
-    experiment = Experiment("accuracy", data, out, publish)
+    experiment = Experiment("accuracy", data, out, publish, peer_code=BASELINE_CODE)
+    cache_folder /= provenance()["commit"]  # its keys know the settings, but not the code
     results: dict[str, dict[str, Any]] = {name: {} for name in SYSTEMS}
     for name in SYSTEMS:
         run: dict[str, Any] = {"system": name, "repeats": repeats}

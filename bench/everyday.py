@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from bench.experiments import Experiment, cell, figures, options, percent, settings_key
+from bench.provenance import PATCH_MODELS
 from fastfeat.data.reader import read_dataset
 from fastfeat.evaluation.protocols import cross_validate, score_model
 from fastfeat.model.model import Model
@@ -83,7 +84,8 @@ def main(
     """Run it again to resume. The table shows every run made so far."""
     rows = []
     for name, (title, parts) in SETS.items():
-        experiment = Experiment("everyday", str(Path(data, f"{name}.csv")), out, publish)
+        manifest = str(Path(data, f"{name}.csv"))
+        experiment = Experiment("everyday", manifest, out, publish, PATCH_MODELS)
         scoring, run = Scoring(experiment), {"set": name, "settings": settings_key("default")}
         folds, test = {**run, "part": "folds", "repeats": repeats}, {**run, "part": "test"}
         wanted = set(parts).intersection(only or parts) if name in (sets or SETS) else set()

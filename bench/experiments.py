@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bench.pages import RESULTS, ROOT, markdown, replace_block
-from bench.provenance import provenance
+from bench.provenance import ALL_MODELS, Code, is_current, provenance, require_committed
 from fastfeat.cli import plots
 from fastfeat.cli.options import together
 from fastfeat.data.reader import read_dataset
@@ -33,9 +34,25 @@ options = together(
 
 
 class Experiment:
-    """A data set, the runs made on it so far, and the tables and plots drawn from them."""
+    """A data set, the runs made on it so far, and the tables and plots drawn from them.
 
-    def __init__(self, name: str, data: str, out: Path, publish: bool) -> None:
+    A run depends on the benchmark's own file and on `code`; one with no "settings" is a peer's,
+    and depends on `peer_code` instead. When publishing, a run from before the last change to
+    those paths counts as not made.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        data: str,
+        out: Path,
+        publish: bool,
+        code: Code = ALL_MODELS,
+        peer_code: Code | None = None,
+    ) -> None:
+        self._code, self._peer_code = ((*x, f"bench/{name}.py") for x in (code, peer_code or code))
+        if publish:
+            require_committed(self._code + self._peer_code)
         self.data = read_dataset(data)
         self.publish = publish
         self.out = RESULTS if publish else out
@@ -46,7 +63,8 @@ class Experiment:
         self._page = self.out / f"{name}.md"
         self._tables: list[str] = []
         self._log.touch()
-        rows = map(json.loads, self._log.read_text().splitlines())
+        rows = list(map(json.loads, self._log.read_text().splitlines()))
+        rows = [row for row in rows if not publish or is_current(row, self._code_of(row["run"]))]
         self._rows = {digest(row["run"]): row for row in rows}
 
     def find(self, run: dict[str, Any]) -> Any:
@@ -66,8 +84,10 @@ class Experiment:
         """Return a run's result. A new one is computed, and saved at once with its provenance."""
         if not self.has(run):
             assert compute
-            source = provenance()  # first, since the checkout may move on during a long run
+            source = provenance(self._code_of(run))  # first, since the checkout may move on
+            started = time.perf_counter()
             row = {"run": {**run, "data": self._data_key}, "result": compute(), **source}
+            row["took"] = round(time.perf_counter() - started)  # seconds, for planning a rerun
             line = json.dumps(row)
             self._rows[digest(row["run"])] = json.loads(line)
             with self._log.open("a") as file:
@@ -90,6 +110,9 @@ class Experiment:
         folder = ROOT / "docs" / "images" if self.publish else self.out
         folder.mkdir(exist_ok=True)
         plots.save(figure, str(folder / f"{name}.png"))
+
+    def _code_of(self, run: Mapping[str, Any]) -> Code:
+        return self._code if "settings" in run else self._peer_code
 
 
 def settings_key(preset: str, overrides: Mapping[str, Any] | None = None) -> str:

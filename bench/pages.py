@@ -17,8 +17,15 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
+def rough(value: float) -> str:
+    """Return two significant digits: times, and their ratios, vary by a tenth between runs."""
+    digits = f"{value:#.2g}"
+    return f"{float(digits):,.0f}" if float(digits) >= 10 else digits
+
+
 def replace_block(name: str, text: str) -> None:
     """Put the text in the place of that name."""
     block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.DOTALL)
-    for page in (ROOT / "docs").glob("*.md"):
-        page.write_text(block.sub(lambda found: f"{found[1]}{text}\n{found[2]}", page.read_text()))
+    for page in (ROOT / "docs").rglob("*.md"):
+        old = page.read_text(encoding="utf-8")
+        page.write_text(block.sub(lambda found: f"{found[1]}{text}\n{found[2]}", old), "utf-8")

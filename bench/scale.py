@@ -25,6 +25,8 @@ import soxr
 
 import fastfeat as ff
 from bench.experiments import NOT_RUN, Experiment, options, settings_key
+from bench.pages import rough
+from bench.provenance import PATCH_MODELS
 
 RATE = 22_050
 _SAMPLE_SECONDS, _SAMPLES_PER_SEARCH = 0.01, 20  # searching for helpers costs far more
@@ -118,7 +120,7 @@ def main(
     data: str, repeats: int, out: Path, publish: bool, scratch: Path, only: str, prepare: bool
 ) -> None:
     """Run nothing beside it. Run it again to resume."""
-    experiment = Experiment("scale", data, out, publish)
+    experiment = Experiment("scale", data, out, publish, (*PATCH_MODELS, "fastfeat/cli"))
     make = Inputs(experiment.data.clips, experiment.data.labels, scratch)
     model, brief, other = (scratch / f"{name}.ffm" for name in ("model", "brief", "other"))
     train, predict = ["-m", "fastfeat", "train", "-q"], ["-m", "fastfeat", "predict", "-q", model]
@@ -156,7 +158,7 @@ def main(
         elif only in name or experiment.has(run):
             runs = max(repeats, 3 if "one Ogg" in name or "librosa" in name else 1)
             result = experiment.result(run, lambda c=command, r=runs: measure(*c(), runs=r))
-            rows.append([name, f"{result['seconds']:.1f}", result["megabytes"]])
+            rows.append([name, rough(result["seconds"]), rough(result["megabytes"])])
         else:
             rows.append([name, NOT_RUN, NOT_RUN])
     if not prepare:

@@ -11,9 +11,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bench.experiments import Experiment, options, percent
+from bench.provenance import PATCH_MODELS
 from bench.wuelfing_trials import Trial, Trials
 from fastfeat.cli.plots import draw_atoms
 
+CODE = (*PATCH_MODELS, "bench/wuelfing_trials.py")
 TIMES = "\N{MULTIPLICATION SIGN}"
 SMALL = {"shrink": [4, 4], "patch_shape": [8, 8]}
 # What the paper leaves open. Each is varied alone, on the small spectrograms.
@@ -153,7 +155,7 @@ def main(
     data: str, repeats: int, out: Path, publish: bool, only: list[str], time_stride: int
 ) -> None:
     """DATA is a GTZAN folder or manifest. Run it again to resume."""
-    experiment = Experiment("wuelfing", data, out, publish)
+    experiment = Experiment("wuelfing", data, out, publish, CODE)
     trials = Trials(experiment, ["all"], 10, by_group=False)
 
     def base(shape: tuple[int, int], **changes: Any) -> Trial:
