@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,6 +20,7 @@ from fastfeat.kernels.scaling import Floats
 from fastfeat.parallel.runner import Cached, Runner
 
 Keys = list[Hashable | None]
+Pair = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,9 @@ class Relatives:
             return cls(data, fingerprints, {})
         pairs = copies.likely_pairs(np.array([one.signature for one in found.values()]))
         pairs = [pair for pair in pairs if fingerprints[pair[0]] != fingerprints[pair[1]]]
-        recordings = data.recordings()
-        inputs = [_Pair(**vars(recordings[later]), other=data.clips[i]) for i, later in pairs]
         originals = list(range(len(data)))
-        for index, is_copy in runner.each("Comparing", _are_copies, inputs):
-            if is_copy:
-                earlier, later = pairs[index]
-                originals[later] = originals[earlier]
+        for earlier, later in copies_among(data, pairs, runner):
+            originals[later] = originals[earlier]
         guesses: dict[str, Keys] = {
             "numbered pieces of one recording": guessed_recordings(data),
             "near-identical audio": [*originals],
@@ -68,6 +65,13 @@ class Relatives:
                     f"(such as {example}); --ignore-groups turns this guess off"
                 )
         return remarks
+
+
+def copies_among(data: Dataset, pairs: Sequence[Pair], runner: Runner) -> dict[Pair, float]:
+    """Return those of the pairs of rows that are copies, each with its correlation."""
+    recordings = data.recordings()
+    inputs = [_Pair(**vars(recordings[later]), other=data.clips[i]) for i, later in pairs]
+    return {pairs[i]: x for i, x in runner.each("Comparing", _correlation, inputs) if x}
 
 
 @dataclass(frozen=True)
@@ -95,5 +99,5 @@ def _identify(with_signature: bool, recording: Recording) -> _Identity:
     return _Identity(recording.fingerprint, signature)
 
 
-def _are_copies(pair: _Pair) -> bool:
-    return copies.are_copies(pair.clip, pair.other)
+def _correlation(pair: _Pair) -> float:
+    return copies.correlation(pair.clip, pair.other)

@@ -7,7 +7,7 @@ import soxr
 
 from fastfeat.audio.reading import MIN_RATE
 from fastfeat.data import copies
-from fastfeat.data.copies import SIGNATURE_SIZE, are_copies, likely_pairs, signature
+from fastfeat.data.copies import SIGNATURE_SIZE, correlation, likely_pairs, signature
 from tests import sounds
 from tests.sounds import RATE
 
@@ -23,7 +23,7 @@ def noise(seed, length):
 
 def found(clips):
     pairs = likely_pairs(np.array([signature(clip) for clip in clips]))
-    return [(first, second) for first, second in pairs if are_copies(clips[first], clips[second])]
+    return [(first, second) for first, second in pairs if correlation(clips[first], clips[second])]
 
 
 def encoded(samples, path):
@@ -51,17 +51,34 @@ def test_an_altered_copy_is_found_among_similar_clips(alteration, tmp_path):
 
 def test_a_copy_may_lose_a_frame_in_the_middle():
     samples = noise(0, 8 * RATE)
-    assert are_copies((samples, RATE), (np.delete(samples, np.s_[90_000:90_576]), RATE))
+    assert correlation((samples, RATE), (np.delete(samples, np.s_[90_000:90_576]), RATE))
+
+
+@pytest.mark.parametrize("speed", [0.98, 1.002, 1.03])
+def test_a_copy_may_play_at_another_speed(speed):
+    samples = melody(0, 10)
+    assert correlation((samples, RATE), (soxr.resample(samples[9000:], speed, 1), RATE)) > 0.6
+
+
+def test_a_shared_rhythm_does_not_make_a_copy():
+    beats = np.repeat(np.random.default_rng(0).random(100) ** 4, RATE // 10)
+    assert not correlation(*((beats * noise(seed, len(beats)), RATE) for seed in (1, 2)))
+    assert not correlation((melody(0, 10), RATE), (melody(1, 10), RATE))
+
+
+def test_a_piece_is_found_far_into_a_long_clip():
+    samples = noise(0, 200 * RATE)
+    assert correlation((samples, RATE), (samples[150 * RATE : 160 * RATE], RATE)) > 0.95
 
 
 def test_a_lag_of_half_a_sample_does_not_hide_a_copy():
     fine = soxr.resample(noise(0, 16_000), 16_000, 32_000)
-    assert are_copies((fine[::2], 16_000), (fine[1::2], 16_000))
+    assert correlation((fine[::2], 16_000), (fine[1::2], 16_000))
 
 
 def test_clips_that_share_only_a_short_stretch_are_not_copies():
     samples = noise(0, 11 * RATE)
-    assert not are_copies((samples[: 6 * RATE], RATE), (samples[5 * RATE :], RATE))
+    assert not correlation((samples[: 6 * RATE], RATE), (samples[5 * RATE :], RATE))
 
 
 def test_distinct_sounds_of_one_kind_are_not_copies():
@@ -75,7 +92,7 @@ def test_tones_that_share_a_pitch_are_not_copies(hiss, envelope):
     turns = 2 * np.pi * 440 * np.arange(RATE) / RATE
     waves = [envelope(RATE) * np.sin(turns + seed) + hiss * noise(seed, RATE) for seed in range(4)]
     tones = [(wave, RATE) for wave in waves]
-    assert not any(itertools.starmap(are_copies, itertools.combinations(tones, 2)))
+    assert not any(itertools.starmap(correlation, itertools.combinations(tones, 2)))
 
 
 @pytest.mark.parametrize(("rate", "seconds"), [(MIN_RATE, 20), (8000, 0.05), (384_000, 0.05)])
@@ -89,8 +106,8 @@ def test_copies_are_found_at_any_rate_and_length(rate, seconds):
 def test_silence_is_a_copy_of_nothing(length, level):
     silence = (np.full(length, level), RATE)
     assert np.array_equal(signature(silence), np.zeros(SIGNATURE_SIZE))
-    assert not are_copies(silence, silence)
-    assert not are_copies(silence, (melody(0), RATE))
+    assert not correlation(silence, silence)
+    assert not correlation(silence, (melody(0), RATE))
 
 
 def test_a_signature_depends_on_the_first_half_minute_alone():
