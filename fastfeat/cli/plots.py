@@ -1,4 +1,4 @@
-"""Pictures of what a model has learned."""
+"""Pictures of what a model has learned, and of clips."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import imsave
 from numpy.typing import NDArray
 
+from fastfeat.audio.spectrograms import stft
 from fastfeat.patches.plain import PlainEncoder
 from fastfeat.storage import replacing
 
 _MOST_ATOMS = 400
 _MOST_FRAME_ATOMS = 64
+_SPECTROGRAM_WIDTH, _SPECTROGRAM_HEIGHT, _SPECTROGRAM_DB = 360, 96, 70
 
 
 def draw(parts: Sequence[Any]) -> Figure:
@@ -63,6 +66,19 @@ def _mosaic(patches: NDArray[Any]) -> NDArray[Any]:
     gaps = [(0, rows * columns - count), (0, 1), (0, 1)]
     tiles = np.pad(patches, gaps, constant_values=np.nan).reshape(rows, columns, height, width)
     return tiles[::-1].swapaxes(1, 2).reshape(rows * height, columns * width)
+
+
+def spectrogram(samples: NDArray[np.float32], rate: int) -> bytes:
+    """Return a small JPEG of a clip, up to half its rate, with more of the height for the bass."""
+    hop = max(1, len(samples) // (4 * _SPECTROGRAM_WIDTH))
+    power = stft(samples, rate, n_fft=512, hop_length=hop) ** 2
+    # A cell that starts where the next one does repeats that row or column.
+    rows = (len(power) * np.linspace(0, 1, _SPECTROGRAM_HEIGHT, endpoint=False) ** 1.6).astype(int)
+    columns = np.arange(_SPECTROGRAM_WIDTH) * power.shape[1] // _SPECTROGRAM_WIDTH
+    cells = np.maximum.reduceat(np.maximum.reduceat(power, rows), columns, axis=1)
+    levels, image = 10 * np.log10(cells / (cells.max() or 1) + 1e-12), io.BytesIO()
+    imsave(image, levels, -_SPECTROGRAM_DB, 0, "magma", "jpeg", "lower")
+    return image.getvalue()
 
 
 def as_bytes(figure: Figure, kind: str = "png") -> bytes:

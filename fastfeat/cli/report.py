@@ -1,56 +1,122 @@
-"""An evaluation as one self-contained HTML page."""
+"""An evaluation or a check as one HTML page, from which its clips can be played."""
 
 from __future__ import annotations
 
-import base64
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, zip_longest
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fastfeat import __version__
 from fastfeat.cli import plots
 from fastfeat.cli.inspecting import listening, setting_lines
-from fastfeat.cli.summaries import by_label, confused_pairs, findings
-from fastfeat.evaluation.results import Evaluation
+from fastfeat.cli.players import Player, Players, data_address
+from fastfeat.cli.summaries import by_label, confused_pairs
+from fastfeat.evaluation.checking.findings import KINDS, Check, label_sets
+from fastfeat.evaluation.results import Evaluation, Prediction
+from fastfeat.model.classes import ClassMetrics
 from fastfeat.storage import replacing
 
-_MISTAKES = 20
-_WIDEST_CONFUSION = 30  # classes
+_MISTAKES, _OPEN_ROWS, _SKIPPED = 18, 20, 200
+_FINDINGS, _CLIPS_EACH = 36, 3  # of a kind, and of a finding
+_WIDEST_CONFUSION = 20  # classes
 
 
 def write_report(evaluation: Evaluation, data: str, path: str, embed_audio: bool = False) -> None:
-    """Write the page. `data` names the folder or manifest that was evaluated."""
+    """Write an evaluation's page. `data` names the folder or manifest that was evaluated."""
+    clips = (clip for fold in evaluation.folds for clip in fold.held.clips)
+    players, encoder = Players(data, clips, path, embed_audio), evaluation.model.encoder
+    table, is_tags = by_label(evaluation), evaluation.model.task == "tags"
+    predictions = _tag_mistakes(evaluation) if is_tags else evaluation.predictions()
+    wrong = sorted(
+        (x for x in predictions if x.label != x.prediction), key=lambda x: -x.probability
+    )
+    found = [one for one in wrong if one.prediction is not None]
+    missed = [one for one in reversed(wrong) if one.prediction is None]
+    mistakes, misses = ([(x, players(x.clip)) for x in _distinct(own)] for own in (found, missed))
+    matrix, pairs = {}, []
+    if isinstance(metrics := evaluation.metrics, ClassMetrics):
+        names = [str(name) for name in evaluation.model.classes]
+        if len(names) <= _WIDEST_CONFUSION:
+            order = [names.index(row[0]) for row in table.rows]
+            matrix = {names[i]: [metrics.confusion[i][j] for j in order] for i in order}
+        else:
+            examples = {(str(x.label), str(x.prediction)): x.clip for x in reversed(wrong)}
+            pairs = [(x, players(examples[x[0], x[1]])) for x in confused_pairs(evaluation).rows]
+    _write(
+        "report.html",
+        evaluation,
+        players,
+        evaluation=evaluation,
+        by_label=table,
+        open_rows=_OPEN_ROWS if len(table.rows) > 1.5 * _OPEN_ROWS else len(table.rows),
+        matrix=matrix,
+        pairs=pairs,
+        mistakes=mistakes,
+        misses=misses,
+        has_atoms=any(view.features == "patches" for view in encoder.settings.views),
+        picture=data_address("image/png", plots.as_bytes(plots.draw(encoder.parts()))),
+        listening=listening(encoder),
+        settings=setting_lines(encoder.settings.to_json()),
+    )
+
+
+def write_check_report(check: Check, data: str, path: str, embed_audio: bool = False) -> None:
+    """Write a check's page."""
+    clips, labels = check.data, label_sets(check.data)
+    players = Players(data, clips.clips, path, embed_audio)
+
+    def captioned(row: int) -> tuple[Player, str]:
+        fold = clips.folds[row] and f"fold {clips.folds[row]}"
+        facts = ["; ".join(labels[row][:_OPEN_ROWS]), clips.splits[row], fold]
+        return players(clips.clips[row]), ", ".join(filter(None, facts))
+
+    shown: dict[str, list[Any]] = {kind: [] for kind in KINDS}
+    # The kinds take turns, so that each has a share of the room for excerpts.
+    turns = zip_longest(*(check.of_kind(kind)[:_FINDINGS] for kind in KINDS))
+    for finding in filter(None, chain(*turns)):
+        shown[finding.kind].append((finding, list(map(captioned, finding.rows[:_CLIPS_EACH]))))
+    _write("check.html", check, players, check=check, shown=shown)
+
+
+def _tag_mistakes(evaluation: Evaluation) -> Iterator[Prediction]:
+    """Yield a prediction for each wrong tag: with no label if it is false, or none if missed."""
+    for fold in evaluation.folds:
+        places = {tag: place for place, tag in enumerate(fold.model.classes.tolist())}
+        for one, probabilities in zip(fold.predictions(), fold.answer.probabilities, strict=True):
+            for tag in sorted({*one.label} ^ {*one.prediction}):
+                label, found = (tag, None) if tag in one.label else (None, tag)
+                probability = probabilities[places[tag]] if tag in places else 0.0
+                yield replace(one, label=label, prediction=found, probability=probability)
+
+
+def _distinct(mistakes: list[Prediction]) -> list[Prediction]:
+    """Return the first few, with each clip once, as repeats meet the same clip again."""
+    first: dict[object, Prediction] = {}
+    for one in mistakes:
+        first.setdefault(one.clip, one)
+    return list(first.values())[:_MISTAKES]
+
+
+def _write(template: str, result: Evaluation | Check, players: Players, **values: Any) -> None:
     environment = Environment(
         loader=PackageLoader("fastfeat.cli", ""),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
+        lstrip_blocks=True,
     )
-    environment.filters["percent"] = "{:.1%}".format
-    environment.filters["labels"] = lambda x: "; ".join(map(str, x)) if isinstance(x, tuple) else x
-    encoder = evaluation.model.encoder
-    picture = plots.as_bytes(plots.draw(encoder.parts()))
-    wrong = [one for one in evaluation.predictions() if one.label != one.prediction]
-    wrong.sort(key=lambda one: one.probability, reverse=True)
-    worst: dict[object, object] = {}
-    for row in (one.to_json() for one in wrong):  # repeats meet the same clip again
-        worst.setdefault((row["path"], row.get("start")), row)
-    has_classes = evaluation.model.task == "classes"
-    page = environment.get_template("report.html").render(
-        evaluation=evaluation,
-        metrics=evaluation.metrics,
-        data=data,
-        findings=findings(evaluation),
-        by_label=by_label(evaluation),
-        pairs=confused_pairs(evaluation) if has_classes else None,
-        has_classes=has_classes,
+    environment.filters |= {"percent": "{:.1%}".format, "public": players.public}
+    page = environment.get_template(template).render(
+        data=players.public(players.data),
+        embed_audio=players.embeds,
+        skipped=result.skipped,
+        most_skipped=_SKIPPED,
+        seconds=result.seconds,
         version=__version__,
-        names=[str(name) for name in evaluation.model.classes],
-        shows_confusion=len(evaluation.model.classes) <= _WIDEST_CONFUSION,
-        mistakes=list(worst.values())[:_MISTAKES],
-        has_atoms=any(view.features == "patches" for view in encoder.settings.views),
-        picture=base64.b64encode(picture).decode(),
-        listening=listening(encoder),
-        settings=setting_lines(encoder.settings.to_json()),
+        **values,
     )
-    with replacing(path) as file:
+    with replacing(players.report) as file:
         file.write(page.encode(errors="backslashreplace"))

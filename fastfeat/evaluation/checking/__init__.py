@@ -1,0 +1,1 @@
+"""Finding what is wrong with a data set: copies, labels, outliers, leaks and cues."""
