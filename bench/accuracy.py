@@ -19,7 +19,7 @@ import fastfeat as ff
 from bench import baselines
 from bench.experiments import NOT_RUN, Experiment, cell, figures, options, percent, settings_key
 from bench.pages import rough
-from bench.provenance import provenance
+from bench.provenance import ALL_MODELS, provenance
 from fastfeat.data.folds import grouped_folds, linked_groups
 from fastfeat.evaluation.protocols import cross_validate, score_splits
 from fastfeat.evaluation.results import Evaluation
@@ -206,7 +206,7 @@ def main(
     cache_folder: Path,
 ) -> None:
     """Run it again to resume. The tables and the plot show every run made so far."""
-    experiment = Experiment("accuracy", data, out, publish, peer_code=BASELINE_CODE)
+    experiment = Experiment("accuracy", data, out, publish, ALL_MODELS, BASELINE_CODE)
     cache_folder /= provenance()["commit"]  # its keys know the settings, but not the code
     results: dict[str, dict[str, Any]] = {name: {} for name in SYSTEMS}
     for name in SYSTEMS:

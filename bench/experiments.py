@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bench.pages import RESULTS, ROOT, markdown, replace_block
-from bench.provenance import ALL_MODELS, Code, is_current, provenance, require_committed
+from bench.provenance import LIBRARY, Code, is_current, provenance, require_committed
 from fastfeat.cli import plots
 from fastfeat.cli.options import together
 from fastfeat.data.reader import read_dataset
@@ -47,7 +47,7 @@ class Experiment:
         data: str,
         out: Path,
         publish: bool,
-        code: Code = ALL_MODELS,
+        code: Code = LIBRARY,
         peer_code: Code | None = None,
     ) -> None:
         self._code, self._peer_code = ((*x, f"bench/{name}.py") for x in (code, peer_code or code))

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 import fastfeat as ff
 from bench.experiments import Experiment, options, percent, settings_key
+from bench.provenance import ALL_MODELS
 from fastfeat.audio.augmentation import Augmentation
 from fastfeat.data.dataset import Dataset, Indices
 from fastfeat.data.folds import grouped_folds
@@ -138,7 +139,7 @@ class Songs:
 @options
 def main(data: str, repeats: int, out: Path, publish: bool) -> None:
     """DATA is a GTZAN folder or manifest. Run it again to resume."""
-    experiment = Experiment("li", data, out, publish)
+    experiment = Experiment("li", data, out, publish, ALL_MODELS)
     songs = Songs(experiment)
 
     def repeated(method: str, *arguments: Any, recipe: tuple[str, Any] = ("li", {})) -> np.ndarray:

@@ -25,6 +25,7 @@ def packages(*names: str) -> Code:
 
 PATCH_MODELS = packages("audio", "data", "evaluation", "linear", "model", "parallel", "patches")
 ALL_MODELS = (*PATCH_MODELS, "fastfeat/cnn")
+LIBRARY = (*packages(), "fastfeat", ":!fastfeat/cli")
 
 
 @cache
