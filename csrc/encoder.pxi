@@ -60,7 +60,7 @@ cdef class Encoder:
 
     def accumulate(
         self, const float[:, :, :, :] samples, const float[::1] floors, tuple layout,
-        intp first_column, intp first_span, intp spans,
+        intp first_column, intp first_span, intp spans, const int32_t[::1] span_of_column=None,
     ):
         """Return the totals of samples from `first_column` on: (sample, span, plane, cell)."""
         cdef Scratch scratch = Scratch()
@@ -72,6 +72,8 @@ cdef class Encoder:
             scratch, as_layout(layout), self.atoms.matrix.count, self.squares, self.peaks,
             first_span,
         )
+        if span_of_column is not None:
+            pool.spans = &span_of_column[0]
         result = aligned_zeros((
             samples.shape[0], spans, 1 + self.squares + self.peaks,
             pool.layout.grid_rows * pool.atoms,
@@ -191,3 +193,26 @@ cdef class Encoder:
                             self.atoms.matrix.count, span % grid.grid_columns,
                             &out[sample, span // grid.grid_columns, i * size],
                         )
+
+    def finish_windows(
+        self, const double[:, :, ::1] totals, tuple layout, const int32_t[:, ::1] windows,
+        intp column_of_grid, float[:, ::1] out,
+    ):
+        """Write one column of the grid for windows that only move on: (first, stop, columns)."""
+        cdef Layout grid = as_layout(layout)
+        cdef intp size = out.shape[1] // self.statistics.shape[0], left = 0, reached = 0, row, i
+        cdef double[:, ::1] sums = aligned_zeros((totals.shape[1], totals.shape[2]))
+        with nogil:
+            for row in range(windows.shape[0]):
+                slide_window(
+                    &totals[0, 0, 0], (1 + self.squares) * sums.shape[1],
+                    sums.shape[0] * sums.shape[1], left, windows[row, 0], reached, windows[row, 1],
+                    &sums[0, 0],
+                )
+                left, reached = windows[row, 0], windows[row, 1]
+                grid.window = windows[row, 2] * grid.grid_columns
+                for i in range(self.statistics.shape[0]):
+                    write_features(
+                        &grid, <Statistic>self.statistics[i], &sums[0, 0], sums.shape[0],
+                        self.atoms.matrix.count, column_of_grid, &out[row, i * size],
+                    )

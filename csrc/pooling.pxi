@@ -4,6 +4,8 @@
 # grid. A finished run is added to every *span* that covers its column, where span
 # window * grid_columns + column_of_grid is a range of columns. A span's totals are float64 planes:
 # the sum of its runs, then the sum of their squares and their maximum if those are needed.
+# Where windows overlap much, the caller names one span for each column instead, and a window's
+# totals are those of the window before, plus the spans that enter and minus those that leave.
 
 cdef enum Statistic:
     MEAN
@@ -31,6 +33,7 @@ cdef struct Pool:
     bint is_begun         # whether those hold part of the run
     double* totals        # span, plane, row of the grid, atom
     intp first_span
+    const int32_t* spans  # of each column and one more, or NULL to follow the layout
     intp column
     double** covering     # the totals of the spans that cover the column, and then NULL
     intp* heights         # of the cells
@@ -49,7 +52,7 @@ cdef Pool new_pool(
     cdef Pool pool
     cdef intp cell
     pool.layout, pool.atoms, pool.first_span = layout, atoms, first_span
-    pool.squares, pool.peaks, pool.is_begun = squares, peaks, False
+    pool.squares, pool.peaks, pool.is_begun, pool.spans = squares, peaks, False, NULL
     pool.run_sums = scratch.floats(2 * round_up(atoms, PANEL))
     pool.run_peaks = pool.run_sums + round_up(atoms, PANEL)
     pool.covering = <double**>scratch.indices(min(layout.window // layout.hop, layout.windows) + 2)
@@ -63,6 +66,8 @@ cdef void begin_column(Pool* pool, intp column) noexcept nogil:
     cdef const Layout* layout = &pool.layout
     cdef intp size = (1 + pool.squares + pool.peaks) * layout.grid_rows * pool.atoms, span
     cdef intp window = min(column // layout.hop, layout.windows - 1), count = 0
+    if pool.spans:
+        pool.covering[0], window, count = pool.totals + pool.spans[column] * size, -1, 1
     while window >= 0 and column - window * layout.hop < layout.window:
         span = window * layout.grid_columns - pool.first_span
         span += (column - window * layout.hop) * layout.grid_columns // layout.window
@@ -166,6 +171,28 @@ cdef inline void end_run(Pool* pool) noexcept nogil:
     if pool.cell == pool.layout.grid_rows:
         begin_column(pool, pool.column + 1)
     pool.left = pool.heights[pool.cell]
+
+
+cdef void slide_window(
+    const double* spans, intp summed, intp size, intp left, intp first, intp reached, intp stop,
+    double* totals,
+) noexcept nogil:
+    # From the totals of spans [left, reached) to those of [first, stop). Of a span's `size`
+    # values the first `summed` are sums, and the rest are maxima.
+    cdef intp span, j
+    if first >= reached:
+        memset(totals, 0, summed * sizeof(double))
+        left = reached = first
+    for span in range(left, first):
+        for j in range(summed):
+            totals[j] -= spans[span * size + j]
+    for span in range(reached, stop):
+        for j in range(summed):
+            totals[j] += spans[span * size + j]
+    memset(totals + summed, 0, (size - summed) * sizeof(double))
+    for span in range(first, stop if size > summed else first):
+        for j in range(summed, size):
+            totals[j] = max(totals[j], spans[span * size + j])
 
 
 cdef void write_features(

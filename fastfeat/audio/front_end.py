@@ -129,7 +129,7 @@ def view_spectrograms(
     """Return a spectrogram for each front end, as if played `tempo` times as fast in one key."""
     samples = np.ascontiguousarray(samples, np.float32)
     results: dict[int, Spectrogram] = {}
-    for (name, options), views in _shared_transforms(tuple(front_ends), tempo).items():
+    for (name, options), views in shared_transforms(tuple(front_ends), tempo).items():
         spectrogram = TRANSFORMS[name].function(samples, band, **dict(options))
         results.update(zip(views, scaled_views(spectrogram, views.values()), strict=True))
     return [_outstanding(results[index], one) for index, one in enumerate(front_ends)]
@@ -145,7 +145,7 @@ def _outstanding(spectrogram: Spectrogram, front_end: FrontEnd) -> Spectrogram:
 
 
 @lru_cache(maxsize=64)
-def _shared_transforms(
+def shared_transforms(
     front_ends: tuple[FrontEnd, ...], tempo: float
 ) -> dict[tuple[str, tuple[tuple[str, Any], ...]], dict[int, View]]:
     """Return each distinct transform and its options, with the numbered views that read it."""

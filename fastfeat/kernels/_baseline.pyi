@@ -42,7 +42,16 @@ class Encoder:
         first_column: int,
         first_span: int,
         spans: int,
+        span_of_column: NDArray[np.int32] | None = None,
     ) -> _Doubles: ...
+    def finish_windows(
+        self,
+        totals: _Doubles,
+        layout: _Layout,
+        windows: NDArray[np.int32],
+        column_of_grid: int,
+        out: _Floats,
+    ) -> None: ...
     def finish(
         self, totals: _Doubles, layout: _Layout, first_span: int, spans: int, out: _Floats
     ) -> None: ...

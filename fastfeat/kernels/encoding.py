@@ -88,9 +88,7 @@ class FusedEncoder:
         The sample is float32, finite, of ordinary scale, and no smaller than a patch. A short one
         would spend more time in being scanned and cut into tasks than in the kernel.
         """
-        if self._n_channels != 1:
-            raise ValueError(f"the atoms have {self._n_channels} channels; a spectrogram has one")
-        stack = sample[None, :, :, None]
+        stack = self._stacked(sample)
         layout = self.recipe.layout(len(sample), sample.shape[1], window, hop)
         strip, *others = self._strips(layout, stack.shape)
         if others:
@@ -99,6 +97,34 @@ class FusedEncoder:
         totals = self._totals(stack[:, :, self._columns(strip)], self._floors, layout, strip)
         self._finish(layout, out, strip, totals)
         return out[0]
+
+    def span_totals(self, sample: Floats, widths: NDArray[Any]) -> Doubles:
+        """Return the totals of spans that lie side by side, each so many positions wide.
+
+        The sample is as for `encode_plain`, and the spans cover it exactly.
+        """
+        layout = self._column_layout(len(sample))
+        last_start = (widths.sum() - 1) * self.recipe.stride[1]
+        if last_start + self.recipe.patch_shape[1] != sample.shape[1]:
+            raise ValueError("the spans do not cover the sample")
+        spans = np.zeros(widths.sum() + 1, np.int32)
+        spans[:-1] = np.arange(len(widths)).repeat(widths)
+        stack = self._stacked(sample)
+        return self._kernel.accumulate(stack, self._floors, layout, 0, 0, len(widths), spans)[0]
+
+    def window_features(self, totals: Doubles, height: int, windows: NDArray[np.int32]) -> Floats:
+        """Pool windows from the `span_totals` of samples of this height.
+
+        `windows` is (columns of the grid, windows, 3): the first span, the span after the last,
+        and the number of positions across. From one window to the next, neither end moves back.
+        """
+        if windows.min() < 0 or windows[..., :2].max() > len(totals):
+            raise ValueError("a window lies outside the spans")
+        out = np.empty((windows.shape[1], self.n_features), np.float32)
+        for column in range(self.recipe.grid[1]):
+            layout = self._column_layout(height)
+            self._kernel.finish_windows(totals, layout, windows[column], column, out)
+        return out
 
     def encode(
         self, stacks: list[NDArray[Any]], window: int | None, hop: int, n_threads: int
@@ -118,6 +144,15 @@ class FusedEncoder:
             start += count
         run_in_threads(call, tasks, n_threads)
         return features
+
+    def _stacked(self, sample: Floats) -> Floats:
+        if self._n_channels != 1:
+            raise ValueError(f"the atoms have {self._n_channels} channels; a spectrogram has one")
+        return sample[None, :, :, None]
+
+    def _column_layout(self, height: int) -> tuple[int, ...]:
+        rows = (height - self.recipe.patch_shape[0]) // self.recipe.stride[0] + 1
+        return rows, 1, 1, 1, *self.recipe.grid
 
     def _strips(self, layout: Layout, shape: tuple[int, ...]) -> list[Strip]:
         _, height, _, channels = shape

@@ -32,16 +32,17 @@ class PatchView:
         self, spectrograms: Sequence[Spectrogram], settings: Settings, band: Band
     ) -> list[Floats]:
         """Return the rows of each segment."""
-        recipe, window, hop = self._fused.recipe, None, 1
+        recipe, window, hop = self.fused.recipe, None, 1
         if settings.window_seconds is not None:
             rate = self.front_end.frame_rate(band) / recipe.stride[1]
             window = max(recipe.grid[1], round(settings.window_seconds * rate))
             hop = max(1, round(window * (1 - settings.window_overlap)))
-        each = (self._fused.encode_plain(_padded(x, recipe), window, hop) for x in spectrograms)
-        return [_blended(rows, recipe, settings.cell_blend) for rows in each]
+        each = (self.fused.encode_plain(padded(x, recipe), window, hop) for x in spectrograms)
+        return [blended(rows, recipe, settings.cell_blend) for rows in each]
 
     @cached_property
-    def _fused(self) -> FusedEncoder:
+    def fused(self) -> FusedEncoder:
+        """The dictionary, packed for the kernel."""
         return self.encoders[0].fused()
 
 
@@ -50,7 +51,7 @@ def draw_share(
 ) -> Floats:
     """Return one clip's share of the patches that a dictionary is learned from."""
     recipe = encoder.recipe()
-    samples = [_padded(spectrogram, recipe) for spectrogram in spectrograms]
+    samples = [padded(spectrogram, recipe) for spectrogram in spectrograms]
     return sample_patches(samples, encoder.patch_shape, -(-encoder.n_patches // n_clips), seed)
 
 
@@ -64,9 +65,12 @@ def learn_atoms(encoder: PlainEncoder, patches: Floats, seed: int, n_threads: in
     return replace(encoder, n_jobs=n_threads).learn(patches, checks.generator(seed))
 
 
-def _blended(rows: Floats, recipe: Recipe, share: float) -> Floats:
-    # No information is lost, but a penalised classifier now prefers what an atom says in
-    # every band to what it says in one.
+def blended(rows: Floats, recipe: Recipe, share: float) -> Floats:
+    """Move each cell towards the mean of all bands, in place.
+
+    No information is lost, but a penalised classifier now prefers what an atom says in every band
+    to what it says in one.
+    """
     if share:
         cells = rows.reshape(len(rows) * len(recipe.pooling), recipe.grid[0], -1)
         common = cells.sum(axis=1, keepdims=True) * (share / recipe.grid[0])
@@ -75,7 +79,7 @@ def _blended(rows: Floats, recipe: Recipe, share: float) -> Floats:
     return rows
 
 
-def _padded(spectrogram: Spectrogram, recipe: Recipe) -> Spectrogram:
+def padded(spectrogram: Spectrogram, recipe: Recipe) -> Spectrogram:
     """Surround a spectrogram with silence until every pooling cell has a patch."""
     axes = zip(recipe.patch_shape, recipe.stride, recipe.grid, spectrogram.shape, strict=True)
     rows, columns = (max(0, patch + step * (cells - 1) - size) for patch, step, cells, size in axes)
