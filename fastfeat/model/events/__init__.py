@@ -1,0 +1,1 @@
+"""The task "when does each happen?"."""
