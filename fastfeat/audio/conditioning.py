@@ -84,7 +84,7 @@ def mono_span(
             index -= index % _MEMORY_BLOCKS
             blocks = _of_size(read(index * size, end), size)
     start = index * size
-    yield from between(_mixed(blocks, index, fade), first - start, stop and stop - start)
+    yield from between(mixed_down(blocks, index, fade), first - start, stop and stop - start)
 
 
 def _of_size(blocks: Iterable[Samples], size: int) -> Iterator[Samples]:
@@ -99,7 +99,8 @@ def _of_size(blocks: Iterable[Samples], size: int) -> Iterator[Samples]:
         yield np.hstack(held) if len(held) > 1 else held[0]
 
 
-def _mixed(blocks: Iterable[Samples], first_index: int, fade: int) -> Iterator[Samples]:
+def mixed_down(blocks: Iterable[Samples], first_index: int, fade: int) -> Iterator[Samples]:
+    """Yield one block of mono for each of (channels, frames), fading where a sign changes."""
     signs: Samples | None = None
     for index, block in enumerate(blocks, first_index):
         before, signs = signs, _channel_signs(block, signs if index % _MEMORY_BLOCKS else None)
@@ -161,36 +162,49 @@ def _reach_and_period(rate: int, new_rate: int) -> tuple[int, int]:
 
 
 def resampled(blocks: Iterable[Samples], rate: int, new_rate: int) -> Iterator[Samples]:
-    """Change the rate. The first and last values are held beyond the ends, so no step rings."""
-    stream = soxr.ResampleStream(rate, new_rate, 1)
-    reach, period = _reach_and_period(rate, new_rate)
-    lead = period * math.ceil(reach / period)
-    step = max(1, BLOCK_SAMPLES * rate // new_rate)
-    position = -lead * new_rate // rate
-    taken = 0
-    constant = None  # the one value seen so far, which the filter would blur by rounding
+    """Change the rate of a whole stream."""
+    resampler = Resampler(rate, new_rate)
+    for block in blocks:
+        yield from resampler.push(block)
+    yield from resampler.close()
 
-    def convert(samples: Samples, end: int | None = None) -> Iterator[Samples]:
-        nonlocal position
-        for start in range(0, len(samples), step):
-            last = end is not None and start + step >= len(samples)
-            output = stream.resample_chunk(samples[start : start + step], last)
+
+class Resampler:
+    """Changes the rate. The first and last values are held beyond the ends, so no step rings."""
+
+    def __init__(self, rate: int, new_rate: int) -> None:
+        self._stream, self._rates = soxr.ResampleStream(rate, new_rate, 1), (rate, new_rate)
+        self._reach, period = _reach_and_period(rate, new_rate)
+        self._lead = period * math.ceil(self._reach / period)
+        self._step = max(1, BLOCK_SAMPLES * rate // new_rate)
+        self._position = -self._lead * new_rate // rate
+        self._taken = 0
+        self._constant = None  # the one value seen so far, which the filter would blur by rounding
+
+    def push(self, block: Samples) -> Iterator[Samples]:
+        """Take in a block that is not empty, and yield what is ready."""
+        if not self._taken:
+            self._constant = block[0]
+            yield from self._convert(np.full(self._lead, block[0]))
+        if self._constant is not None and (block != self._constant).any():
+            self._constant = None
+        self._taken, self._final = self._taken + len(block), block[-1]
+        yield from self._convert(block)
+
+    def close(self) -> Iterator[Samples]:
+        """Yield the rest."""
+        rate, new_rate = self._rates
+        if self._taken:
+            end = max(1, (2 * self._taken * new_rate + rate) // (2 * rate))
+            yield from self._convert(np.full(self._reach, self._final), end)
+
+    def _convert(self, samples: Samples, end: int | None = None) -> Iterator[Samples]:
+        for start in range(0, len(samples), self._step):
+            last, position = end is not None and start + self._step >= len(samples), self._position
+            output = self._stream.resample_chunk(samples[start : start + self._step], last)
             kept = output[max(0, -position) : None if end is None else max(0, end - position)]
-            position += len(output)
-            if constant is not None:
-                kept[:] = constant
+            self._position += len(output)
+            if self._constant is not None:
+                kept[:] = self._constant
             # At extreme ratios soxr saves up its output and releases it in bursts.
             yield from (kept[at : at + BLOCK_SAMPLES] for at in range(0, len(kept), BLOCK_SAMPLES))
-
-    for block in blocks:
-        if not taken:
-            constant = block[0]
-            yield from convert(np.full(lead, constant))
-        if constant is not None and (block != constant).any():
-            constant = None
-        taken += len(block)
-        final = block[-1]
-        yield from convert(block)
-    if taken:
-        end = max(1, (2 * taken * new_rate + rate) // (2 * rate))
-        yield from convert(np.full(reach, final), end)

@@ -63,7 +63,10 @@ def degraded(
         spectrum *= scipy.fft.rfft(_room(rng), size)
     if rng.random() < colour:
         spectrum[:top] *= _curve(rng.uniform(-6, 6, _OCTAVES), top)
-    noise = _noise(size, top, rng) if site is None or rng.random() < 0.5 else _part(site, size, rng)
+    if site is None or rng.random() < 0.5:
+        noise = noise_spectrum(size, top, rng)
+    else:
+        noise = _part(site, size, rng)
     loudness = np.linalg.norm(spectrum) / (np.linalg.norm(noise[:top]) + 1e-30)
     cut = round(top * 2 ** rng.uniform(-1.6, -0.1))
     # The band was raised, or the clip lies above the cut, only where the treble is the point.
@@ -84,7 +87,7 @@ def _room(rng: np.random.Generator) -> Samples:
     return response
 
 
-def _noise(size: int, top: int, rng: np.random.Generator) -> Spectrum:
+def noise_spectrum(size: int, top: int, rng: np.random.Generator) -> Spectrum:
     """Return noise of a random colour, which may hum, and may swell or flutter."""
     colour = np.cumsum(rng.normal(rng.uniform(-6, 1), 3, _OCTAVES))
     spectrum = _white(2 * top, rng).view(np.complex64) * _curve(colour, top)

@@ -58,6 +58,13 @@ def clip_name(clip: Clip) -> str:
     return "<samples>"
 
 
+def checked_rate(name: str, rate: object) -> int:
+    """Return a rate that the caller chose, which may be a whole float."""
+    if isinstance(rate, float | np.floating) and rate.is_integer():
+        rate = int(rate)
+    return checks.whole(name, rate, MIN_RATE, MAX_RATE)
+
+
 def _time_text(seconds: object) -> str:
     return f"{float(seconds):.10g}" if isinstance(seconds, Real) else repr(seconds)
 
@@ -87,10 +94,8 @@ class AudioStream:
 
         Calling this again abandons the blocks that the last call has yet to yield.
         """
-        rate: object = self.rate if sample_rate is None else sample_rate
-        if isinstance(rate, float | np.floating) and rate.is_integer():
-            rate = int(rate)
-        return self._blocks(checks.whole("sample_rate", rate, MIN_RATE, MAX_RATE))
+        rate = self.rate if sample_rate is None else sample_rate
+        return self._blocks(checked_rate("sample_rate", rate))
 
     def _blocks(self, rate: int) -> Iterator[Samples]:
         first, stop = self._span(rate)
@@ -98,7 +103,7 @@ class AudioStream:
             blocks = self._mono(first, stop)
         else:
             blocks = resampled_span(self._mono, first, stop, self.rate, rate)
-        with _blaming(self._name):
+        with blaming(self._name):
             head = next(blocks, None)
             if head is None:
                 raise Undecodable("starts after the audio ends" if first else "holds no audio")
@@ -172,11 +177,11 @@ class AudioStream:
 def open_audio(clip: Clip) -> Iterator[AudioStream]:
     """Open a path, an `Excerpt` or a (samples, rate) pair. Raises `AudioError` if unusable."""
     name = clip_name(clip)
-    with _blaming(name):
+    with blaming(name):
         start, end = _checked_span(clip) if isinstance(clip, Excerpt) else (0.0, None)
         source = _open_source(clip.path if isinstance(clip, Excerpt) else clip)
     try:
-        with _blaming(name):
+        with blaming(name):
             stream = AudioStream(name, source, start, end)
         try:
             yield stream
@@ -219,7 +224,8 @@ def _checked_span(excerpt: Excerpt) -> tuple[float, float | None]:
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def blaming(name: str) -> Iterator[None]:
+    """Turn a decoder's or the system's error into an `AudioError` that names the clip."""
     try:
         yield
     except Undecodable as error:

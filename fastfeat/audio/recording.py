@@ -15,6 +15,7 @@ import numpy as np
 from fastfeat.audio.conditioning import resampled
 from fastfeat.audio.decoders.sources import Samples, file_version
 from fastfeat.audio.reading import MIN_SECONDS, Clip, Excerpt, open_audio
+from fastfeat.audio.segments import equal_spans, find_sound
 from fastfeat.errors import AudioError
 from fastfeat.parallel.cache import digest
 from fastfeat.parallel.runner import Input
@@ -41,6 +42,13 @@ class Recording(Input):
             own = self._measured(stream.blocks(), identify)
             yield from resampled(own, stream.rate, rate) if rate and rate != stream.rate else own
             self.damage = stream.problem
+
+    def has_sound(self) -> bool:
+        """Read the whole clip, for its fingerprint too, and tell whether any of it has sound."""
+        found = False
+        for span in equal_spans(self.blocks(identify=True), 2**16):
+            found = found or find_sound(span, self.own_rate) is not None
+        return found
 
     def silence_error(self) -> AudioError:
         """Return the error for a recording in which no segment has any sound."""

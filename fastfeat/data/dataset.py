@@ -57,6 +57,13 @@ class Dataset:
         known = [None if _is_missing(group) else group for group in given["groups"]]
         return cls(listed, given["labels"], known, blank, blank)
 
+    @classmethod
+    def joined(cls, parts: Sequence[Dataset]) -> Dataset:
+        """Return the rows of several tables, for the task of the first."""
+        names = ("clips", "labels", "groups", "splits", "folds", "notes", "tags")
+        columns: Any = {name: [x for part in parts for x in getattr(part, name)] for name in names}
+        return cls(task=parts[0].task, **columns)
+
     def __len__(self) -> int:
         return len(self.clips)
 

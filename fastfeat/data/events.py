@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+BACKGROUND = frozenset({"background", "noise", "other", "_background_noise_"})  # hold no event
+
 
 @dataclass(frozen=True, order=True, slots=True)
 class Event:

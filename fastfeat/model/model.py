@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
@@ -18,20 +18,24 @@ from fastfeat.audio.recording import Recording
 from fastfeat.audio.salience import FAINT_DB, weighted_mean
 from fastfeat.audio.segments import Segment, equal_spans, sliding_spans
 from fastfeat.data.dataset import Dataset
+from fastfeat.data.events import Event
 from fastfeat.errors import AudioError, ModelFileError
 from fastfeat.kernels.scaling import Floats
 from fastfeat.model.classes import Answer
 from fastfeat.model.encoder import Encoder, Row
+from fastfeat.model.events.detecting import EventStream, find_events
+from fastfeat.model.events.head import EventHead, detector_windows
 from fastfeat.model.familiarity import MIN_FAMILIARITY
 from fastfeat.model.scorers import Foreign, Scores
 from fastfeat.model.settings import SEGMENT_SECONDS
-from fastfeat.model.tasks import HEADS, Head
+from fastfeat.model.tasks import HEADS, ClipHead, Head
+from fastfeat.model.windows import Scanner, Windows
 from fastfeat.parallel.runner import Cached, Runner
 from fastfeat.storage import State, StrPath, blaming, checked_array, read_model, write_model
 
 RowValues = Callable[[Floats], NDArray[Any]]
 
-_TITLE = "Classifying"
+_TITLE, _SCANNING = "Classifying", "Scanning"
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,52 @@ class Timeline:
 @dataclass(frozen=True)
 class _Pooled:
     mean: Scores
+
+
+@dataclass(frozen=True)
+class WindowRows:
+    """The start and end of each window in seconds, (windows, 2), and its features."""
+
+    times: NDArray[np.float64]
+    features: Floats
+
+
+@dataclass(frozen=True)
+class Detections:
+    """The events found in a recording, and its length."""
+
+    events: list[Event]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class _Found:
+    table: Scores  # of start, end, the label's number and probability
+    seconds: float
+
+    def events(self, classes: NDArray[Any]) -> list[Event]:
+        labels, rows = classes.tolist(), self.table.tolist()
+        return [Event(start, end, labels[int(label)], share) for start, end, label, share in rows]
+
+
+@dataclass(frozen=True)
+class _Listener:
+    """Hears of events as they are found. A copy in another process hears nothing."""
+
+    hear: Callable[[str, list[Event]], None] | None
+
+    def __call__(self, name: str, events: list[Event]) -> None:
+        if self.hear:
+            self.hear(name, events)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Listener, (None,)
+
+
+def _checked(min_probability: float | None) -> float | None:
+    return (
+        None if min_probability is None else checks.number("min_probability", min_probability, 0, 1)
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,18 +131,18 @@ class Model:
 
     @property
     def task(self) -> str:
-        """The question that it answers: "classes" or "tags"."""
-        return self.labeller.task
+        """The question that it answers: "classes", "tags" or "events"."""
+        return self._trained.task
 
     @property
     def min_familiarity(self) -> float:
         """A clip below this is unfamiliar."""
-        return MIN_FAMILIARITY if self.labeller.familiarity else 0.0
+        return MIN_FAMILIARITY if getattr(self._trained, "familiarity", None) else 0.0
 
     @property
     def classes(self) -> NDArray[Any]:
         """The labels, sorted."""
-        return self.labeller.classes
+        return self._trained.classes
 
     def embed(self, clips: Iterable[Any], runner: Runner | None = None) -> Floats:
         """Return (clips, features): each clip's mean row, or NaN if it is skipped."""
@@ -118,8 +168,10 @@ class Model:
         """Return (clips, classes), in the order of `classes`; NaN for a clip that is skipped."""
         return self.answer(Dataset.of(clips), runner).probabilities
 
-    def predict(self, clips: Iterable[Any], runner: Runner | None = None) -> NDArray[Any]:
-        """Return each clip's likeliest label or, for tags, a row of 0 and 1."""
+    def predict(self, clips: Iterable[Any], runner: Runner | None = None) -> Any:
+        """Return each clip's likeliest label; for tags, a row of 0 and 1; or else its events."""
+        if self.task == "events":
+            return self.detect(clips, runner)
         return self.labeller.decide(self.predict_proba(clips, runner))
 
     def familiarity(self, clips: Iterable[Any], runner: Runner | None = None) -> Scores:
@@ -156,6 +208,68 @@ class Model:
         task, cached = partial(self._timeline, seconds, hop), self._cached(Timeline, seconds, hop)
         recordings = Dataset.of(clips).recordings()
         return (runner or Runner()).attempt(_TITLE, task, recordings, cached)
+
+    def detect(
+        self,
+        clips: Iterable[Any],
+        runner: Runner | None = None,
+        *,
+        min_probability: float | None = None,
+    ) -> list[list[Event] | None]:
+        """Return the events of each clip in order of their starts; None if it is skipped.
+
+        `min_probability` replaces the labels' own thresholds. A lower one only adds events.
+        """
+        data = Dataset.of(clips)
+        found = self.detections(data, runner, min_probability)
+        return [found[index].events if index in found else None for index in range(len(data))]
+
+    def detections(
+        self, data: Dataset, runner: Runner | None, min_probability: float | None
+    ) -> dict[int, Detections]:
+        """Return what is found in each of a table's clips that can be read, by its row."""
+        task, cached = self._finding(min_probability, None)
+        results = (runner or Runner()).each(_SCANNING, task, data.recordings(), cached)
+        return {i: Detections(sorted(x.events(self.classes)), x.seconds) for i, x in results}
+
+    def scan(
+        self,
+        clips: Iterable[Any],
+        runner: Runner | None = None,
+        *,
+        min_probability: float | None = None,
+        so_far: Callable[[str, list[Event]], None] | None = None,
+    ) -> Iterator[list[Event] | AudioError]:
+        """Yield each clip's events in order of their ends, or its error, as soon as it is done.
+
+        While this process works on a clip, `so_far` is told its name and the events up to then.
+        """
+        (task, cached), recordings = (
+            self._finding(min_probability, so_far),
+            Dataset.of(clips).recordings(),
+        )
+        results = (runner or Runner()).attempt(_SCANNING, task, recordings, cached)
+        return (x if isinstance(x, AudioError) else x.events(self.classes) for x in results)
+
+    def stream(self, rate: int, min_probability: float | None = None) -> EventStream:
+        """Return a stream that finds events in live audio at this rate."""
+        head = self.detector
+        return EventStream(self._windows, head, _checked(min_probability), rate)
+
+    def embed_windows(
+        self, clips: Iterable[Any], window: float, hop: float, runner: Runner | None = None
+    ) -> Iterator[tuple[int, WindowRows]]:
+        """Yield each good clip's index, and a row for each `window` seconds, every `hop`."""
+        window = checks.number("window", window, 0.01, SEGMENT_SECONDS[1]) * self.encoder.band.rate
+        hop = checks.number("hop", hop, 0.001, 1e6) * self.encoder.band.rate
+        task = partial(self._window_rows, Windows(self.encoder, hop, ((0, window),)))
+        cached = Cached(WindowRows, lambda: [self.encoder.key(), window, hop])
+        return (runner or Runner()).each("Encoding", task, Dataset.of(clips).recordings(), cached)
+
+    def _finding(self, min_probability: float | None, so_far: Any) -> tuple[Any, Cached[_Found]]:
+        head, least = self.detector, _checked(min_probability)
+        cached = Cached(_Found, lambda: [self.encoder.key(), head.to_state(), least])
+        return partial(self._find, least, _Listener(so_far)), cached
 
     def _pool(self, values: RowValues, condition: str | None, recording: Recording) -> _Pooled:
         segments = self.encoder.segments(recording.blocks(self.encoder.band.rate))
@@ -205,9 +319,48 @@ class Model:
         means = ((row.segment, values(row.features).mean(0, np.float64)) for row in rows)
         return weighted_mean(means, self.encoder.event_share)
 
+    def _find(
+        self, min_probability: float | None, listener: _Listener, recording: Recording
+    ) -> _Found:
+        events: list[Event] = []
+        for new in find_events(self._windows, self.detector, min_probability, recording):
+            if new:
+                events += new
+                listener(recording.name, events)
+        numbers = {label: number for number, label in enumerate(self.classes.tolist())}
+        rows = [(x.start, x.end, numbers[x.label], x.probability) for x in events]
+        return _Found(np.array(rows).reshape(-1, 4), recording.seconds)
+
+    def _window_rows(self, windows: Windows, recording: Recording) -> WindowRows:
+        scanner, rate = Scanner(windows), self.encoder.band.rate
+        rows = np.concatenate(list(scanner.scan(recording.blocks(rate), recording.n_threads)))
+        starts, length = np.arange(len(rows)) * windows.hop, windows.parts[0][1]
+        count = max(1, np.count_nonzero(starts + length <= scanner.n_samples + 1))
+        times = np.column_stack([starts, starts + length])[:count] / rate
+        return WindowRows(times.clip(max=recording.seconds).round(9), rows[:count])
+
+    @cached_property
+    def _windows(self) -> Windows:
+        return detector_windows(self.encoder)
+
     @property
-    def labeller(self) -> Head:
-        """The head, or an error if there is none."""
+    def labeller(self) -> ClipHead:
+        """The head of a model that answers for whole clips, or else an error."""
+        if isinstance(head := self._trained, EventHead):
+            raise ModelFileError("this model finds events in time, and labels no clip; use detect")
+        return head
+
+    @property
+    def detector(self) -> EventHead:
+        """The head of a model that finds events, or else an error."""
+        if not isinstance(head := self._trained, EventHead):
+            raise ModelFileError(
+                f"this model gives {head.task}, not events; use predict, or train with --task events"
+            )
+        return head
+
+    @property
+    def _trained(self) -> Head:
         if self.head is None:
             raise ModelFileError("this is an encoder, which has no labels; train a model with it")
         return self.head
@@ -233,4 +386,6 @@ class Model:
         if "head" not in state:
             return cls(encoder)
         head = HEADS[state["task"]].from_state(state["head"], encoder.n_features)
+        if isinstance(head, EventHead):
+            detector_windows(encoder).heights  # or the settings give no windows  # noqa: B018
         return cls(encoder, head, checked_array(state, "fingerprints", (None,), np.int64))

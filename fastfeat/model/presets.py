@@ -88,7 +88,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 # Tags are often faint calls among louder sound. They gain from narrower cells, and from views of
 # only what stands out in each band.
 _OUTSTANDING = {"over_median": 1.5, "pooling": "std", "n_atoms": 96}
-TAG_PRESETS: dict[str, dict[str, Any]] = {
+_TAG_PRESETS: dict[str, dict[str, Any]] = {
     "default": {
         **PRESETS["default"],
         "copies": 2,
@@ -103,3 +103,17 @@ TAG_PRESETS: dict[str, dict[str, Any]] = {
         ],
     },
 }
+
+# A detector reads many windows a second, so its dictionaries are small.
+EVENT_OVERLAP = 0.6
+_VIEWS = PRESETS["default"]["views"]
+_EVENT_PRESETS: dict[str, dict[str, Any]] = {
+    "default": {
+        **PRESETS["default"],
+        "n_atoms": 48,
+        "n_patches": 15_000,
+        "window_overlap": EVENT_OVERLAP,
+        "views": [*_VIEWS[:4], {**_VIEWS[4], "n_atoms": 96}, *_VIEWS[5:7]],
+    },
+}
+TASK_PRESETS = {"classes": {}, "tags": _TAG_PRESETS, "events": _EVENT_PRESETS}

@@ -22,7 +22,7 @@ from fastfeat.linear.ridge import RowRidge, StreamingRidge
 from fastfeat.model.examples import Example, HeldOut
 from fastfeat.model.scorers import Linear, Scaler
 from fastfeat.model.settings import Settings
-from fastfeat.model.tasks import Targets
+from fastfeat.model.tasks import ClipTargets
 from fastfeat.parallel.runner import Runner
 
 ALPHAS = (0.0005, 0.002, 0.008, 0.03, 0.12, 0.5)  # times the number of features
@@ -46,7 +46,7 @@ class _Block(NamedTuple):
 class RidgeFit:
     """One fit. Tuning narrows down `alphas`, and chooses a weight for each kind of copy."""
 
-    def __init__(self, targets: Targets, settings: Settings, runner: Runner) -> None:
+    def __init__(self, targets: ClipTargets, settings: Settings, runner: Runner) -> None:
         self.targets, self.vote, self.runner = targets, settings.vote, runner
         self.clip_weights = targets.weights()
         self.alphas = [settings.alpha] if settings.alpha else list(ALPHAS)

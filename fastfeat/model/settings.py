@@ -21,7 +21,7 @@ from fastfeat.audio.reading import MAX_RATE, MIN_RATE, MIN_SECONDS
 from fastfeat.checks import setting
 from fastfeat.cnn.plain import PlainNetwork
 from fastfeat.errors import SettingError
-from fastfeat.model.presets import PRESETS, TAG_PRESETS
+from fastfeat.model.presets import PRESETS, TASK_PRESETS
 from fastfeat.patches.plain import PlainEncoder
 from fastfeat.storage import State, with_tuples
 
@@ -116,7 +116,7 @@ def resolve(
     preset: str, overrides: Mapping[str, Any] | None = None, task: str = "classes"
 ) -> Settings:
     """Return every setting of `preset`. An override of a view's setting reaches all views."""
-    presets = PRESETS | TAG_PRESETS if task == "tags" else PRESETS
+    presets = PRESETS | TASK_PRESETS[task]
     return override(presets[checks.choice("preset", preset, PRESETS)], overrides or {})
 
 

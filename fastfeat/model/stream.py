@@ -20,7 +20,7 @@ from fastfeat.model.encoder import Encoder
 from fastfeat.model.examples import CLIP_SECONDS, Example, make_example, plan_recordings
 from fastfeat.model.familiarity import SAMPLE_ROWS, sampled
 from fastfeat.model.settings import Settings
-from fastfeat.model.tasks import Targets
+from fastfeat.model.tasks import ClipTargets
 from fastfeat.parallel.runner import Cached, Runner
 
 _FOLDS = 5
@@ -59,7 +59,7 @@ class ExampleStream:
         self,
         encoder: Encoder,
         data: Dataset,
-        targets: Targets,
+        targets: ClipTargets,
         hold_out: HoldOut,
         site: Samples | None,
         runner: Runner,

@@ -25,7 +25,7 @@ def plan_encoder(
     preset: str, settings: Settings, data: Dataset, labels: Indices, runner: Runner
 ) -> Encoder:
     """Return an encoder for these clips, with its views yet to be learned."""
-    band = _band(settings, data, labels, runner)
+    band = plan_band(settings, data, labels, runner)
     # At a lowered rate everything is slower, so a segment may be as much longer.
     slowness = 1 if settings.sample_rate else max(1, BASE_RATE / band.rate)
     longest = min(round(slowness * settings.max_segment_seconds, 2), SEGMENT_SECONDS[1])
@@ -52,7 +52,8 @@ def _with_hop(front_end: FrontEnd, factor: float) -> FrontEnd:
     return replace(front_end, hop_length=max(1, front_end.hop_length >> round(-np.log2(factor))))
 
 
-def _band(settings: Settings, data: Dataset, labels: Indices, runner: Runner) -> Band:
+def plan_band(settings: Settings, data: Dataset, labels: Indices, runner: Runner) -> Band:
+    """Return the band that the settings give, or else the one that suits these clips."""
     if settings.sample_rate:
         band = Band(settings.sample_rate, USABLE_SHARE * settings.sample_rate)
     else:

@@ -18,9 +18,8 @@ from fastfeat.kernels.scaling import Floats
 from fastfeat.model.classes import MAX_CLASSES, Answer, checked_labels
 from fastfeat.model.examples import HeldOut
 from fastfeat.model.scorers import Linear, Scorer, Scores, expit
+from fastfeat.model.sigmoids import PRIOR_CASES, choose_thresholds, fit_sigmoids
 from fastfeat.storage import State, checked_array
-
-_PRIOR_CLIPS = 10  # a tag with fewer keeps close to the threshold that suits all tags
 
 
 @dataclass(frozen=True)
@@ -74,20 +73,15 @@ class TagTargets:
         """Return the squared error of the scores, in which rare tags count for more."""
         truth = self.matrix(np.array([one.clip for one in held]))
         errors = np.square(np.array([one.scores for one in held]) - truth).sum(axis=0)
-        return float(errors @ (1 / (truth.sum(axis=0) + _PRIOR_CLIPS)))
+        return float(errors @ (1 / (truth.sum(axis=0) + PRIOR_CASES)))
 
     def head(self, scorer: Scorer, held: Sequence[HeldOut], used: Indices, *_: object) -> TagHead:
         """Return the calibrated head of a scorer that was fitted on the clips `used`."""
         assert isinstance(scorer, Linear)
         truth = self.matrix(np.array([one.clip for one in held]) if held else used)
         scores = np.array([one.scores for one in held]) if held else truth.astype(np.float64)
-        shared = _fit_sigmoids(scores.reshape(-1, 1), truth.reshape(-1, 1), np.zeros((2, 1)), 0.01)
-        slopes, biases = _fit_sigmoids(scores, truth, shared, 1.0)
-        slopes = slopes.clip(0.1)
-        probabilities = expit(slopes * scores + biases)
-        usual = _best_thresholds(probabilities.reshape(-1, 1), truth.reshape(-1, 1))
-        trust = truth.sum(axis=0) / (truth.sum(axis=0) + _PRIOR_CLIPS)
-        thresholds = trust * _best_thresholds(probabilities, truth) + (1 - trust) * usual
+        slopes, biases = fit_sigmoids(scores, truth)
+        thresholds = choose_thresholds(expit(slopes * scores + biases), truth, truth.sum(axis=0))
         counts = self.take(used).present.sum(axis=0).astype(np.int64)
         return TagHead(self.classes, counts, scorer, slopes, biases, thresholds)
 
@@ -200,32 +194,3 @@ class TagMetrics:
     def score(self) -> float:
         """The one figure to compare by."""
         return self.mean_average_precision
-
-
-def _fit_sigmoids(scores: Scores, truth: Floats, prior: Scores, strength: float) -> Scores:
-    """Return each column's slope and bias, drawn towards `prior`, by Newton's method."""
-    positives, negatives = truth.sum(), truth.size - truth.sum()
-    aims = np.where(truth, (positives + 1) / (positives + 2), 1 / (negatives + 2))  # as Platt's
-    pull = strength * np.array([[0.1], [1.0]])  # slopes are larger, and vary more
-    fitted = np.tile(prior, scores.shape[1])
-    for _ in range(30):
-        shares = expit(fitted[0] * scores + fitted[1])
-        errors, curves = shares - aims, shares * (1 - shares)
-        up, across = np.array([(errors * scores).sum(0), errors.sum(0)]) + pull * (fitted - prior)
-        aa, bb = np.array([(curves * scores**2).sum(0), curves.sum(0)]) + pull
-        ab = (curves * scores).sum(axis=0)
-        step = np.array([bb * up - ab * across, aa * across - ab * up]) / (aa * bb - ab**2)
-        fitted -= step / np.maximum(1, np.abs(step).max(axis=0) / 2)  # so that it cannot overshoot
-        if np.abs(step).max() < 1e-3:
-            break
-    return fitted
-
-
-def _best_thresholds(probabilities: Scores, truth: Floats) -> Scores:
-    """Return for each column the threshold with the best F1, halfway between two clips."""
-    order = np.argsort(-probabilities, axis=0)
-    ranked = np.vstack([np.take_along_axis(probabilities, order, 0), np.zeros(truth.shape[1])])
-    right = np.take_along_axis(truth, order, 0).cumsum(axis=0)
-    best = (right / (np.arange(1, len(right) + 1)[:, None] + right[-1])).argmax(axis=0)
-    columns = np.arange(truth.shape[1])
-    return (ranked[best, columns] + ranked[best + 1, columns]) / 2

@@ -10,18 +10,24 @@ import numpy as np
 
 from fastfeat.audio.reading import Clip
 from fastfeat.data.dataset import Dataset
-from fastfeat.errors import DataError, SettingError
+from fastfeat.errors import SettingError
 from fastfeat.kernels.blas import blas_threads
 from fastfeat.model.classes import ClassTargets
 from fastfeat.model.encoder import Encoder
+from fastfeat.model.events import planning
+from fastfeat.model.events.fitting import EventFit
+from fastfeat.model.events.head import detector_windows
+from fastfeat.model.events.scenes import as_versions
+from fastfeat.model.events.targets import EventTargets
 from fastfeat.model.examples import plan_recordings
 from fastfeat.model.model import Model
+from fastfeat.model.presets import EVENT_OVERLAP
 from fastfeat.model.ridge_head import RidgeFit
 from fastfeat.model.scorers import Scorer
 from fastfeat.model.settings import Settings, for_head, resolve
 from fastfeat.model.stream import ExampleStream, HoldOut, site_noise
-from fastfeat.model.survey import plan_encoder
-from fastfeat.model.tasks import HEADS, Targets, targets_of
+from fastfeat.model.survey import plan_band, plan_encoder
+from fastfeat.model.tasks import ClipTargets, targets_of
 from fastfeat.model.view_learning import learn_views
 from fastfeat.parallel.runner import Runner
 
@@ -47,13 +53,11 @@ class Recipe:
         task: str = "classes",
     ) -> Recipe:
         """Check a user's choices against each other."""
-        if task not in HEADS:
-            raise DataError(
-                f"fastfeat does not train on {task}; --task classes takes each as a clip"
-            )
         overrides = overrides or {}
-        if task == "tags":  # a vote is for one class, and only ridge fits all the tags at once
+        if task != "classes":  # a vote is for one class, and only ridge fits all labels at once
             overrides = {"classifier": "ridge", "vote": False, **overrides}
+        if encoder and task == "events":  # its windows follow the events, not the encoder's clips
+            overrides = {"window_seconds": None, "window_overlap": EVENT_OVERLAP, **overrides}
         if encoder is None:
             settings = resolve(preset, overrides, task)
         elif encoder.settings.has_networks:
@@ -64,8 +68,8 @@ class Recipe:
             preset, settings = encoder.preset, for_head(encoder.settings, overrides)
             encoder = replace(encoder, settings=settings)
         is_plain = settings.classifier == "ridge" and not (settings.vote or settings.has_networks)
-        if task == "tags" and not is_plain:
-            raise SettingError("tags need a preset of patches, the classifier ridge, and no vote")
+        if task != "classes" and not is_plain:
+            raise SettingError(f"{task} need a preset of patches, the classifier ridge and no vote")
         if noise and not settings.augmentation.copies:
             raise SettingError("noise is mixed into copies, and this makes none; set copies=4")
         return cls(preset, settings, encoder, seed, noise)
@@ -74,6 +78,8 @@ class Recipe:
 def train(recipe: Recipe, data: Dataset, runner: Runner) -> Model:
     """Fit the encoder, unless it is given, and then the head."""
     settings, targets = recipe.settings, targets_of(data)  # before any file is read
+    if isinstance(targets, EventTargets):
+        return _train_detector(recipe, data, targets, runner)
     opened = data.opened(runner)
     data, targets = opened, targets.take(data.find(opened))
     hold_out = HoldOut.of(data, targets.codes, settings, recipe.seed)
@@ -103,13 +109,36 @@ def learn(recipe: Recipe, data: Dataset, runner: Runner) -> Model:
             "with it, and use that model to embed"
         )
     data = data.opened(runner)
-    targets = ClassTargets(np.array([""]), np.zeros(len(data), np.intp))
+    targets = _one_class(len(data))
     hold_out = HoldOut.of(data, targets.codes, recipe.settings, recipe.seed)
     return Model(_learn_encoder(recipe, data, targets, hold_out, runner))
 
 
+def _train_detector(recipe: Recipe, data: Dataset, targets: EventTargets, runner: Runner) -> Model:
+    if recipe.noise:
+        data = Dataset.joined([data, Dataset.of(recipe.noise, ["background"] * len(recipe.noise))])
+    data, fingerprints = planning.measured(data, runner)
+    pieces = planning.cut_pieces(data, targets.classes.tolist(), runner)
+    table, codes = planning.as_table(pieces, data.groups)
+    encoder = recipe.encoder or Encoder(
+        recipe.preset, recipe.settings, plan_band(recipe.settings, table, codes, runner), 1, 1
+    )
+    encoder = planning.for_length(encoder, planning.typical_seconds(pieces, encoder.band, runner))
+    pieces = planning.with_copies(pieces, table, codes, encoder, recipe.seed)
+    if not encoder.views:
+        shown = planning.for_dictionaries(pieces)
+        order, unlabelled = np.arange(len(shown)), _one_class(len(shown))
+        encoder = learn_views(encoder, shown, order, unlabelled, runner, recipe.seed, as_versions)
+    head = EventFit(detector_windows(encoder), pieces, targets.classes, runner).run()
+    return Model(encoder, head, fingerprints)
+
+
+def _one_class(n_clips: int) -> ClassTargets:
+    return ClassTargets(np.array([""]), np.zeros(n_clips, np.intp))
+
+
 def _learn_encoder(
-    recipe: Recipe, data: Dataset, targets: Targets, hold_out: HoldOut, runner: Runner
+    recipe: Recipe, data: Dataset, targets: ClipTargets, hold_out: HoldOut, runner: Runner
 ) -> Encoder:
     encoder = plan_encoder(recipe.preset, recipe.settings, data, targets.codes, runner)
     recordings = plan_recordings(encoder, data, targets.codes)

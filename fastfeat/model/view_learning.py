@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from fastfeat.audio.augmentation import Version
 from fastfeat.data.dataset import Indices
 from fastfeat.errors import DataError
 from fastfeat.kernels.blas import blas_threads
@@ -16,7 +17,7 @@ from fastfeat.model.encoder import Encoder, fitted_views
 from fastfeat.model.examples import TrainingRecording, training_versions
 from fastfeat.model.network_views import class_subsets, train_networks
 from fastfeat.model.patch_views import draw_share, learn_atoms
-from fastfeat.model.tasks import Targets
+from fastfeat.model.tasks import ClipTargets
 from fastfeat.parallel.runner import Runner
 from fastfeat.patches.plain import PlainEncoder
 from fastfeat.storage import State
@@ -24,14 +25,21 @@ from fastfeat.storage import State
 CLIPS_TO_SAMPLE = 140  # a dictionary learns no more from further clips
 _SEGMENTS_TO_SAMPLE = 280
 
+Listen = Callable[[Encoder, Any], Sequence[Version]]  # what the views hear of a recording
+
+
+def _own_segments(encoder: Encoder, recording: TrainingRecording) -> list[Version]:
+    return training_versions(encoder, recording)[0]
+
 
 def learn_views(
     encoder: Encoder,
     recordings: Sequence[TrainingRecording],
     clips: Indices,
-    targets: Targets,
+    targets: ClipTargets,
     runner: Runner,
     seed: int,
+    listen: Listen = _own_segments,
 ) -> Encoder:
     """Return the encoder with its views learned from `clips`, in which the classes take turns."""
     settings = encoder.settings
@@ -46,7 +54,7 @@ def learn_views(
 
     def learn() -> State:
         title = "Listening" if settings.has_networks else "Sampling patches"
-        found = dict(runner.each(title, partial(_material, encoder, len(used), seed), used))
+        found = dict(runner.each(title, partial(_material, listen, encoder, len(used), seed), used))
         if not found:
             raise DataError("none of the clips can be used")
         weights, *by_view = zip(*found.values(), strict=True)
@@ -84,9 +92,11 @@ def learn_views(
     return replace(encoder, views=fitted_views(settings, state["views"]))
 
 
-def _material(encoder: Encoder, n_clips: int, seed: int, recording: TrainingRecording) -> list[Any]:
+def _material(
+    listen: Listen, encoder: Encoder, n_clips: int, seed: int, recording: TrainingRecording
+) -> list[Any]:
     """Return the weights of a clip's segments, then each view's patches or spectrograms."""
-    segments, weights, *_ = zip(*training_versions(encoder, recording)[0], strict=True)
+    segments, weights, *_ = zip(*listen(encoder, recording), strict=True)
     material: list[Any] = [weights]
     for view, own in zip(encoder.settings.views, encoder.spectrograms(segments), strict=True):
         if isinstance(view.encoder, PlainEncoder):

@@ -8,9 +8,10 @@ the stream is cut into blocks, and memory does not grow with its length.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -54,18 +55,6 @@ class Windows:
     encoder: Encoder
     hop: float
     parts: tuple[tuple[float, float], ...]
-
-    def rows(self, blocks: Iterable[Samples], n_threads: int = 1) -> Iterator[Floats]:
-        """Yield the rows of a stream in batches, one row for each hop that begins within it."""
-        scanner = Scanner(self)
-
-        def pieces() -> Iterator[_Piece]:
-            for block in blocks:
-                yield from scanner.cut(block, scanner.longest)
-            yield from scanner.cut(None)
-
-        for spans in map_in_threads(self.encode, pieces(), n_threads):
-            yield from scanner.pool(spans)
 
     def encode(self, piece: _Piece) -> _Spans:
         """Sum a piece's positions into its spans."""
@@ -140,19 +129,35 @@ class Scanner:
     def __init__(self, windows: Windows) -> None:
         self._windows = windows
         finest = min(view.front_end.hop_length for view in windows.views)
-        self.longest = max(1, round(min(_PIECE_FRAMES * finest, _PIECE_WINDOWS * windows.hop)))
+        self._longest = max(1, round(min(_PIECE_FRAMES * finest, _PIECE_WINDOWS * windows.hop)))
         self._blocks: list[Samples] = []
         self._offset: np.float32 | None = None
         self._held_from = self.n_samples = self._cut_to = self._n_cut = self._n_pooled = 0
         self._edges = np.zeros(1, np.int64)
         self._totals: list[Doubles] = []
 
+    def scan(
+        self,
+        blocks: Iterable[Samples],
+        n_threads: int = 1,
+        reduce: Callable[[Floats], Floats] = np.asarray,
+    ) -> Iterator[Floats]:
+        """Yield a whole stream's rows in batches, one row for each hop that begins within it."""
+
+        def pieces() -> Iterator[_Piece]:
+            for block in blocks:
+                yield from self._cut(block, self._longest)
+            yield from self._cut(None)
+
+        encoded = map_in_threads(self._windows.encode, pieces(), n_threads)
+        return map_in_threads(reduce, chain.from_iterable(map(self._pool, encoded)), n_threads)
+
     def push(self, block: Samples | None) -> Iterator[Floats]:
         """Yield the rows that a block completes. None ends the stream."""
-        for piece in self.cut(block):
-            yield from self.pool(self._windows.encode(piece))
+        for piece in self._cut(block):
+            yield from self._pool(self._windows.encode(piece))
 
-    def cut(self, block: Samples | None, least: int = 0) -> Iterator[_Piece]:
+    def _cut(self, block: Samples | None, least: int = 0) -> Iterator[_Piece]:
         """Take in a block, or None at the end, and yield pieces of at least `least` samples."""
         windows, (before, after) = self._windows, self._windows.margins
         if block is None:
@@ -171,7 +176,7 @@ class Scanner:
             start = held[:_OFFSET_SAMPLES]
             self._offset = np.float32(np.average(start, weights=np.hanning(len(start) + 2)[1:-1]))
         while limit - self._cut_to >= max(1, least):
-            start, end = self._cut_to, min(limit, self._cut_to + self.longest)
+            start, end = self._cut_to, min(limit, self._cut_to + self._longest)
             first = max(self._held_from, start - before)
             samples = held[first - self._held_from : end + after - self._held_from] - self._offset
             self._cut_to, self._n_cut = end, self._ended_by(end)
@@ -182,7 +187,7 @@ class Scanner:
         kept_from = max(self._held_from, self._cut_to - before)
         self._blocks, self._held_from = [held[kept_from - self._held_from :]], kept_from
 
-    def pool(self, spans: _Spans) -> Iterator[Floats]:
+    def _pool(self, spans: _Spans) -> Iterator[Floats]:
         """Take in the next spans, and yield the rows that they complete."""
         windows = self._windows
         edges = self._edges = np.concatenate([self._edges, spans.edges[1:]])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastfeat.model.scorers import Scores
+from fastfeat.kernels.scaling import Floats
 
 LOWEST_PEAK = 0.08  # of the score that training aims at
 _EDGE = 0.5
@@ -34,7 +34,7 @@ class PeakFinder:
         self._runs: list[list[float]] = [[0.0] for _ in range(n_labels)]  # since the last trough
         self._heights = [0.0] * n_labels  # of the event under way, if there is one
 
-    def push(self, scores: Scores) -> list[Peak]:
+    def push(self, scores: Floats) -> list[Peak]:
         """Take (windows, labels), and return the peaks that have ended, in that order."""
         found = []
         is_quiet = scores.max(axis=0) <= _EDGE * LOWEST_PEAK
@@ -48,7 +48,7 @@ class PeakFinder:
 
     def close(self) -> list[Peak]:
         """End the events that are under way."""
-        return self.push(np.zeros((1, len(self._runs))))
+        return self.push(np.zeros((1, len(self._runs)), np.float32))
 
     def _follow(self, label: int, scores: list[float]) -> list[tuple[int, Peak]]:
         run, height, found = self._runs[label], self._heights[label], []
@@ -71,7 +71,8 @@ def _peak(run: list[float], last: int, label: int, height: float) -> Peak:
     rise = next(index for index, score in enumerate(run) if score >= edge)
 
     def outwards(inside: float, outside: float) -> float:
-        return (inside - edge) / (inside - outside) if outside < edge else 0.5
+        # In whole steps, which rounding errors in the scores hardly ever change.
+        return round(4 * (inside - edge) / (inside - outside)) / 4 if outside < edge else 0.5
 
     start = last - (len(run) - 1 - rise) - outwards(run[rise], run[rise - 1])
     return Peak(start + 0.5, last - 0.5 + outwards(run[-2], run[-1]), label, height)

@@ -1,4 +1,4 @@
-"""Find where an example of a sound is heard, and lay it over other sound."""
+"""Find where, within an example of a sound, the sound is heard."""
 
 from __future__ import annotations
 

@@ -1,0 +1,85 @@
+"""A detector's head: from the rows of windows to scores, and from peaks to events."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastfeat import checks
+from fastfeat.data.events import Event
+from fastfeat.kernels.scaling import Floats
+from fastfeat.model.classes import checked_labels
+from fastfeat.model.encoder import Encoder
+from fastfeat.model.events.peaks import Peak
+from fastfeat.model.scorers import Linear, Scores, expit
+from fastfeat.model.windows import Windows
+from fastfeat.search.projection import Projection
+from fastfeat.storage import State, checked_array
+
+CONTEXT = 4  # windows. More of it lies behind than ahead, since a stream must wait for that.
+_PARTS = (-0.5, 0.5), (1.5 - CONTEXT, 1.5)
+
+
+def detector_windows(encoder: Encoder) -> Windows:
+    """Return the rows that a detector reads: a window about each hop's middle, and its context."""
+    seconds = checks.positive("window_seconds", encoder.settings.window_seconds)
+    window = seconds * encoder.band.rate
+    hop = max(32, round(window * (1 - encoder.settings.window_overlap)))
+    parts = tuple((hop / 2 + start * window, hop / 2 + end * window) for start, end in _PARTS)
+    return Windows(encoder, hop, parts)
+
+
+@dataclass(frozen=True)
+class EventHead:
+    """Each label has a score in each window, a sigmoid of a peak's height, and a threshold."""
+
+    task: ClassVar[str] = "events"
+    kind: ClassVar[str] = "AudioDetector"
+
+    classes: NDArray[Any]
+    counts: NDArray[np.int64]  # of training events
+    projection: Projection
+    scorer: Linear
+    slopes: Scores
+    biases: Scores
+    thresholds: Scores
+    # Likely events that nobody marked, with their recordings' names. They are not saved.
+    unannotated: list[tuple[str, Event]] = field(default_factory=list)
+
+    def scores(self, rows: Floats) -> Floats:
+        """Return (windows, labels)."""
+        return self.scorer(self.projection(rows))
+
+    def events(
+        self, peaks: Iterable[Peak], hop: float, end: float, min_probability: float | None
+    ) -> list[Event]:
+        """Return the peaks that are likely enough. `hop` and the audio's `end` are in seconds."""
+        events = []
+        for first, last, label, height in peaks:
+            probability = round(float(expit(self.slopes[label] * height + self.biases[label])), 4)
+            least = self.thresholds[label] if min_probability is None else min_probability
+            start, stop = round(max(0, first * hop), 4), round(min(last * hop, end), 4)
+            if probability >= least and start < stop:
+                events.append(Event(start, stop, self.classes[label].item(), probability))
+        return events
+
+    def to_state(self) -> State:
+        saved = {name: x for name, x in vars(self).items() if name != "unannotated"}
+        parts = {"projection": self.projection.to_state(), "scorer": self.scorer.to_state()}
+        return saved | {"classes": self.classes.tolist(), **parts}
+
+    @classmethod
+    def from_state(cls, state: State, n_features: int) -> EventHead:
+        classes = checked_labels(state["classes"], 1)
+        projection = Projection.from_state(state["projection"], len(_PARTS) * n_features)
+        names = ("slopes", "biases", "thresholds")
+        slopes, biases, thresholds = (
+            checked_array(state, name, classes.shape, np.float64) for name in names
+        )
+        counts = checked_array(state, "counts", classes.shape, np.int64)
+        scorer = Linear.from_state(state["scorer"], projection.n_components, len(classes))
+        return cls(classes, counts, projection, scorer, slopes, biases, thresholds)
