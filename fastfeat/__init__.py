@@ -25,7 +25,7 @@ _MODULES = {
         "ModelFileError",
         "SettingError",
     ],
-    "model.estimators": ["AudioClassifier", "AudioEncoder", "AudioTagger"],
+    "model.estimators": ["AudioClassifier", "AudioDetector", "AudioEncoder", "AudioTagger"],
     "model.model": ["Model"],
     "parallel.runner": ["Runner"],
     "search.estimator": ["AudioIndex"],

@@ -16,6 +16,7 @@ from fastfeat.errors import ModelFileError as ModelFileError
 from fastfeat.errors import SettingError as SettingError
 from fastfeat.linear.svm import LinearSVM as LinearSVM
 from fastfeat.model.estimators import AudioClassifier as AudioClassifier
+from fastfeat.model.estimators import AudioDetector as AudioDetector
 from fastfeat.model.estimators import AudioEncoder as AudioEncoder
 from fastfeat.model.estimators import AudioTagger as AudioTagger
 from fastfeat.model.model import Model as Model

@@ -58,6 +58,14 @@ def clip_name(clip: Clip) -> str:
     return "<samples>"
 
 
+def part_of(clip: Clip, start: float, end: float) -> Clip:
+    """Return the part of any clip between two of its own times."""
+    if isinstance(clip, tuple):
+        return np.asarray(clip[0])[round(start * clip[1]) : round(end * clip[1])], clip[1]
+    whole = clip if isinstance(clip, Excerpt) else Excerpt(clip)
+    return Excerpt(whole.path, (whole.start or 0) + start, (whole.start or 0) + end)
+
+
 def checked_rate(name: str, rate: object) -> int:
     """Return a rate that the caller chose, which may be a whole float."""
     if isinstance(rate, float | np.floating) and rate.is_integer():

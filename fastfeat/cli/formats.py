@@ -8,12 +8,13 @@ import json
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
 from fastfeat.cli.terminal import printable
+from fastfeat.data.events import Event
 from fastfeat.model.classes import Answer
 from fastfeat.model.model import Model
 from fastfeat.model.tags import TagHead
@@ -23,6 +24,17 @@ Record = dict[str, Any]  # a row's cells, by the name of their column
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _WIDEST_PATH = 60
+EVENT_COLUMNS = ["path", "start", "end", "label", "probability"]
+
+
+def as_text(cell: str) -> str:
+    """Return a cell that a spreadsheet will not run as a formula."""
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def event_record(path: str, event: Event) -> Record:
+    """Return the cells of an event."""
+    return {"path": path, **asdict(event)}
 
 
 @dataclass(frozen=True)
@@ -111,7 +123,7 @@ class Csv(Printer):
     def _print(self, cells: list[str]) -> None:
         # A spreadsheet would run "=1+1". Behind "./" a path is text, and is still the same path.
         path, *rest = map(printable, cells) if sys.stdout.isatty() else cells
-        rest = [f"'{c}" if _FORMULA.match(c) and not _NUMBER.fullmatch(c) else c for c in rest]
+        rest = list(map(as_text, rest))
         line = io.StringIO()
         csv.writer(line).writerow([f"./{path}" if _FORMULA.match(path) else path, *rest])
         print(line.getvalue().removesuffix("\r\n"), flush=True)

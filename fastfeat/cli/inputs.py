@@ -15,6 +15,7 @@ from fastfeat.cli.terminal import Terminal
 from fastfeat.data.dataset import Dataset
 from fastfeat.data.folders import AUDIO_SUFFIXES, find_audio
 from fastfeat.data.reader import read_dataset
+from fastfeat.data.rows import TASKS
 from fastfeat.errors import DataError, ModelFileError
 from fastfeat.model.model import Model
 
@@ -34,17 +35,27 @@ def audio_files(paths: Sequence[str]) -> list[str]:
 
 def dataset(path: str, choices: dict[str, Any], terminal: Terminal) -> Dataset:
     """Read DATA with the options for it, which leave `choices`, and pass on what is odd."""
+    return datasets([path], choices, terminal)[0]
+
+
+def datasets(paths: Sequence[str], choices: dict[str, Any], terminal: Terminal) -> list[Dataset]:
+    """Read several DATA for one task: events if any has them, or else tags if any has them."""
+    options = {name: choices.pop(name) for name in _READING}
     try:
-        found = read_dataset(path, **{name: choices.pop(name) for name in _READING})
+        parts = [read_dataset(path, **options) for path in paths]
+        options["task"] = max((part.task for part in parts), key=TASKS.index)
+        for index, path in enumerate(paths):
+            if parts[index].task != options["task"]:
+                parts[index] = read_dataset(path, **options)
     except DataError as error:
         cause, _, option = str(error).partition("run again with ")
         if not option.startswith("--"):
             raise
         command = shlex.join(["fastfeat", *click.get_current_context().meta["arguments"]])
         raise DataError(f"{cause}run: {command} {option}") from error
-    for note in found.notes:
+    for note in chain(*(part.notes for part in parts)):
         terminal.note(note)
-    return found
+    return parts
 
 
 def chosen_splits(data: Dataset, names: list[str] | None) -> Dataset:
@@ -59,7 +70,8 @@ def chosen_splits(data: Dataset, names: list[str] | None) -> Dataset:
 
 def announce(data: Dataset, terminal: Terminal) -> None:
     """Say what the task is, and how many clips have each label."""
-    labels = chain(*data.labels) if data.task == "tags" else map(str, data.labels)
+    each = (label if isinstance(label, list | tuple) else [label] for label in data.labels)
+    labels = [str(getattr(one, "label", one)) for one in chain.from_iterable(each)]
     counts = ", ".join(f"{label} {count}" for label, count in sorted(Counter(labels).items()))
     terminal.note(f"Found {len(data)} clips for the task {data.task}: {counts}")
 

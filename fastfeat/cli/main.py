@@ -73,15 +73,15 @@ def demo(**arguments: Any) -> None:
 
 
 @main.command()
-@click.argument("data")
+@click.argument("data", metavar="DATA...", nargs=-1, required=True)
 @options.output("MODEL")
 @options.splits("--split", help="The manifest's splits to train on, as in train,valid; or all.")
 @options.together(options.reading, options.encoder, options.noise, options.recipe, options.running)
 def train(**arguments: Any) -> None:
-    """Train a classifier or a tagger.
+    """Train a classifier, a tagger or a detector.
 
-    DATA is a folder with one subfolder a class, or a CSV manifest with the columns path and
-    label, and optionally group, split, start and end.
+    DATA is a folder with one subfolder a class, Raven or Audacity annotations, or a CSV manifest
+    with the columns path and label, and optionally group, split, start and end.
     """
     _run("training", arguments)
 
@@ -104,6 +104,28 @@ def train(**arguments: Any) -> None:
 def predict(**arguments: Any) -> None:
     """Label files, and all the audio within folders."""
     _run("predicting", arguments)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option(
+    "--format",
+    "layout",
+    type=click.Choice(["table", "csv", "jsonl", "raven", "audacity"]),
+    default="table",
+)
+@click.option("--output", "-o", metavar="DIR", help="Write a file for each recording here.")
+@click.option("--min-probability", type=float, help="Use this in place of the labels' thresholds.")
+@options.splits("--labels", help="Give only the events with these labels, as in wren,owl.")
+@click.option(
+    "--clips", metavar="DIR", help="Also write each event's audio, in its label's folder."
+)
+@click.option("--rate", type=int, metavar="HZ", help="Standard input is 16-bit mono PCM, not WAV.")
+@options.running
+def detect(**arguments: Any) -> None:
+    """Find events in recordings. A PATH of - is live audio on standard input."""
+    _run("detecting", arguments)
 
 
 @main.command()
@@ -164,10 +186,16 @@ def learn(**arguments: Any) -> None:
 @main.command()
 @click.argument("file")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option(
+    "--window", type=float, metavar="S", help="Give a row for each window, not each clip."
+)
+@click.option(
+    "--hop", type=float, metavar="S", help="From one window to the next.  [default: half]"
+)
 @options.together(options.output("OUT.npz"), options.running)
 def embed(**arguments: Any) -> None:
     """Write each clip's features. FILE is an encoder or a model."""
-    _run("predicting", arguments)
+    _run("embedding", arguments)
 
 
 @main.command()

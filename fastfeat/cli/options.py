@@ -90,7 +90,7 @@ reading = together(
     click.option(
         "--task",
         type=click.Choice(["classes", "tags", "events"]),
-        help="One label a clip, or any number.  [default: as the data suggest]",
+        help="One label a clip, any number, or events.  [default: as the data suggest]",
     ),
     click.option("--columns", metavar="path=A,label=B", help="Which heading holds what."),
     click.option("--audio", metavar="DIR", help="Where a manifest's files are."),

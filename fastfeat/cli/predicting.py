@@ -1,4 +1,4 @@
-"""`fastfeat predict` and `fastfeat embed`."""
+"""`fastfeat predict`."""
 
 from __future__ import annotations
 
@@ -6,17 +6,14 @@ import sys
 from collections.abc import Iterator
 
 import click
-import numpy as np
 
 from fastfeat import checks
 from fastfeat.cli import inputs
 from fastfeat.cli.formats import PRINTERS, Labelling
-from fastfeat.cli.options import Job, check_output
-from fastfeat.cli.terminal import printable
+from fastfeat.cli.options import Job
 from fastfeat.errors import AudioError
 from fastfeat.model.classes import Answer
-from fastfeat.model.model import Model, Timeline
-from fastfeat.storage import replacing
+from fastfeat.model.model import Timeline
 
 
 def predict(
@@ -74,19 +71,3 @@ def _stretches(result: Answer | Timeline) -> Iterator[tuple[dict[str, float], An
         familiarity = None if result.familiarity is None else result.familiarity[index]
         times = {"start": round(start, 6), "end": round(end, 6)}
         yield times, Answer(result.probabilities[index], familiarity)
-
-
-def embed(file: str, paths: list[str], output: str, job: Job) -> int:
-    with job.start() as (_, runner):
-        encoder = Model.load(inputs.model_path(file))
-        files = inputs.audio_files(paths)
-        check_output(output, [file, *files])
-        features = encoder.embed(files, runner)
-    failed = int(np.isnan(features[:, 0]).sum())
-    if failed == len(files):
-        raise click.ClickException(printable(f"no file could be used, so {output} was not written"))
-    with replacing(output) as archive:
-        np.savez(archive, features=features, paths=np.array(files))
-    skipped = f" ({failed} skipped, as rows of NaN)" if failed else ""
-    print(printable(f"Saved {output}: {len(files)} clips{skipped}, {features.shape[1]} features"))
-    return int(failed > 0)

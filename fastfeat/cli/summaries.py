@@ -10,6 +10,7 @@ from fastfeat.cli.inspecting import listening
 from fastfeat.cli.terminal import printable
 from fastfeat.evaluation.results import Evaluation
 from fastfeat.model.classes import ClassMetrics
+from fastfeat.model.events.metrics import EventFigures, EventMetrics
 from fastfeat.model.tags import TagMetrics
 
 _WIDEST_CONFUSION = 20  # classes
@@ -26,6 +27,13 @@ class Table(NamedTuple):
 def findings(evaluation: Evaluation) -> list[str]:
     """Return the main figures."""
     metrics = evaluation.metrics
+    if isinstance(metrics, EventMetrics):
+        return [
+            f"F1 {metrics.f1:.1%} (precision {metrics.precision:.1%}, recall {metrics.recall:.1%}), "
+            f"with {metrics.false_alarms_per_hour:,.1f} false alarms an hour",
+            f"Mean average precision {metrics.score:.1%}; F1 of whole seconds "
+            f"{metrics.segment_f1:.1%}; {60 * metrics.hours:,.1f} minutes scanned",
+        ]
     if isinstance(metrics, TagMetrics):
         auc = "" if metrics.auc is None else f", AUC {metrics.auc:.3f}"
         return [f"Mean average precision {metrics.score:.1%}{auc}, F1 {metrics.f1:.1%}"]
@@ -43,6 +51,12 @@ def findings(evaluation: Evaluation) -> list[str]:
 def by_label(evaluation: Evaluation, with_confusion: bool = False) -> Table:
     """Return each class's or tag's figures, the worst first."""
     metrics = evaluation.metrics
+    if isinstance(metrics, EventMetrics):
+        header = ["label", "events", "average precision", "precision", "recall", "false alarms/h"]
+        worst_first = sorted(
+            metrics.labels.items(), key=lambda x: (not x[1].count, x[1].average_precision or 0)
+        )
+        return Table(header, [_event_cells(*pair) for pair in worst_first])
     if isinstance(metrics, TagMetrics):
         tags = sorted(metrics.tags.items(), key=lambda pair: pair[1].average_precision)
         shares = ((x.average_precision, x.precision, x.recall) for _, x in tags)
@@ -95,6 +109,16 @@ def summary(evaluation: Evaluation) -> str:
     if model.task == "classes" and not is_narrow:
         tables.append(confused_pairs(evaluation))
     return "\n\n".join(["\n".join(map(printable, lines)), *(_aligned(x) for x in tables if x.rows)])
+
+
+def _event_cells(label: str, figures: EventFigures) -> list[str]:
+    shares = figures.average_precision, figures.precision, figures.recall if figures.count else None
+    return [
+        label,
+        str(figures.count),
+        *map(_percent, shares),
+        f"{figures.false_alarms_per_hour:.1f}",
+    ]
 
 
 def _aligned(table: Table) -> str:

@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from fastfeat.cli import inputs
+from fastfeat.cli.formats import EVENT_COLUMNS, Table, event_record
 from fastfeat.cli.inspecting import listening
 from fastfeat.cli.options import Job, check_output
 from fastfeat.cli.terminal import printable
@@ -15,16 +16,34 @@ from fastfeat.model.model import Model
 from fastfeat.parallel.runner import Runner
 
 
-def train(data: str, output: str, split: list[str] | None, job: Job, **choices: Any) -> None:
+def train(data: list[str], output: str, split: list[str] | None, job: Job, **choices: Any) -> None:
     started = time.perf_counter()
     with job.start() as (terminal, runner):
-        found = inputs.dataset(data, choices, terminal)
-        recipe = inputs.recipe(**choices, task=found.task)
-        chosen = inputs.chosen_splits(found, split)
-        check_output(output, [data, choices["encoder"], *map(source_file, found.clips)])
+        parts = inputs.datasets(data, choices, terminal)
+        recipe = inputs.recipe(**choices, task=parts[0].task)
+        # --split chooses within the DATA that have splits, and takes the others whole.
+        any_split = any(part.split_names for part in parts)
+        chosen = Dataset.joined(
+            [
+                x if any_split and not x.split_names else inputs.chosen_splits(x, split)
+                for x in parts
+            ]
+        )
+        clips = (clip for part in parts for clip in part.clips)
+        check_output(output, [*data, choices["encoder"], *map(source_file, clips)])
         inputs.announce(chosen, terminal)
         model = training.train(recipe, chosen, runner)
-    _save(model, output, f"{len(model.classes)} {model.task}", len(chosen), runner, started)
+    what = "labels of events" if model.task == "events" else model.task
+    _save(model, output, f"{len(model.classes)} {what}", len(chosen), runner, started)
+    if model.task == "events" and (unannotated := model.detector().head.unannotated):
+        print(
+            f"\nLeft out {len(unannotated)} stretches that sound like events, but are not annotated."
+        )
+        print("Listen to them, and annotate the real ones:")
+        names = [name for name, _ in unannotated]
+        table = Table(EVENT_COLUMNS, names, model.classes.tolist())
+        for name, event in unannotated:
+            table.row(event_record(name, event))
 
 
 def learn(paths: list[str], output: str, job: Job, **choices: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 BACKGROUND = frozenset({"background", "noise", "other", "_background_noise_"})  # hold no event
 
@@ -13,5 +14,5 @@ class Event:
 
     start: float
     end: float
-    label: str
+    label: Any  # a string, or in Python an integer
     probability: float = 1.0

@@ -72,8 +72,13 @@ def split_of(path: str, root: str) -> str:
     return next((name for name in folders if name in SPLIT_NAMES), "")
 
 
-def find_classes(root: str, depth: int) -> tuple[list[Row], list[str], list[str]]:
-    """Return the audio in the class folders `depth` levels down, notes, and the other files."""
+def find_classes(
+    root: str, depth: int, all_needed: bool = True
+) -> tuple[list[Row], list[str], list[str]]:
+    """Return the audio in the class folders `depth` levels down, notes, and the other files.
+
+    A class with no audio is an error if `all_needed`.
+    """
     splits = split_folders(root)
     notes = []
     if splits and not any(map(subfolders, splits)):
@@ -105,7 +110,9 @@ def find_classes(root: str, depth: int) -> tuple[list[Row], list[str], list[str]
         rows += [Row(file, label, split=split) for file in found]
         nested += [file for file in found if os.sep in file[len(folder) + 1 :]]
         others += [file for file in files if not is_audio(file)]
-    for label in sorted(empty.keys() - {row.label for row in rows}):
+    for label in (
+        sorted(empty.keys() - {row.label for row in rows}) if all_needed or not rows else ()
+    ):
         folder, files = empty[label]
         there = f", only {kinds}" if (kinds := _by_extension(files)) else ""
         raise DataError(

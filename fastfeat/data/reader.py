@@ -19,9 +19,10 @@ from fastfeat.data.folders import (
     is_audio,
     split_folders,
     split_of,
+    subfolders,
 )
 from fastfeat.data.manifests import has_labels, read_manifest
-from fastfeat.data.rows import TASKS, Listing, Options, counted, parse_columns
+from fastfeat.data.rows import TASKS, Listing, Options, Row, counted, parse_columns
 from fastfeat.data.tables import Table, first_headings, heading, read_text
 from fastfeat.data.tasks import as_dataset
 from fastfeat.errors import DataError
@@ -89,7 +90,8 @@ def _read_folder(folder: str, options: Options) -> Listing:
     if labelled := [table for table in tables if has_labels(table, options)]:
         return _from_metadata(folder, labelled, options)
     try:
-        rows, notes, others = find_classes(folder, options.depth)
+        # Correcting a detector's clips may leave a label's folder empty.
+        rows, notes, others = find_classes(folder, options.depth, options.task != "events")
         failure = None
     except DataError as error:
         rows, notes, others, failure = [], [], [], error
@@ -112,6 +114,10 @@ def _read_folder(folder: str, options: Options) -> Listing:
             if has_classes and not options.task:
                 listing.notes.append("--task classes makes each subfolder a class instead")
             return _within(folder, listing, files)
+        if failure and options.task == "events" and not subfolders(folder):
+            label = Path(folder).resolve().name  # one folder of examples is enough for a detector
+            if rows := [Row(file, label) for file in files if is_audio(file)]:
+                return Listing(rows, [f"{folder}: read as examples of {label!r}"], "events")
         if failure:
             raise _with_manifests(failure, files)
         if not options.task:

@@ -16,7 +16,9 @@ from fastfeat.data.dataset import Dataset, Indices, source_file
 from fastfeat.data.folds import Split, has_groups, linked_groups
 from fastfeat.errors import DataError
 from fastfeat.evaluation.relatives import Relatives
-from fastfeat.evaluation.results import Evaluation, Fold
+from fastfeat.evaluation.results import Evaluation, EventFold, Fold
+from fastfeat.model.classes import ClassTargets
+from fastfeat.model.events.metrics import scan_labelled
 from fastfeat.model.model import Model
 from fastfeat.model.tasks import targets_of
 from fastfeat.model.training import Recipe, train
@@ -61,9 +63,12 @@ def score_splits(
     started, used = time.perf_counter(), np.unique(np.concatenate([*chain(*splits)]))
     data, splits = data.take(used), [tuple(map(used.searchsorted, split)) for split in splits]
     targets = targets_of(data)
-    for kept, _ in splits if data.task == "classes" else []:
-        for missing in np.delete(targets.classes, targets.codes[kept]).tolist():
-            raise DataError(f"the class {missing!r} has no clips on the training side; add some")
+    if isinstance(targets, ClassTargets):
+        for kept, _ in splits:
+            for missing in np.delete(targets.classes, targets.codes[kept]).tolist():
+                raise DataError(
+                    f"the class {missing!r} has no clips on the training side; add some"
+                )
     relatives = Relatives.of(data, runner, guess=True)
     places = data.find(relatives.data)
     splits = [tuple(np.flatnonzero(np.isin(places, side)) for side in split) for split in splits]
@@ -95,7 +100,11 @@ def score_model(model: Model, data: Dataset, runner: Runner) -> Evaluation:
     started = time.perf_counter()
     known = {str(name): name for name in model.classes.tolist()}
 
-    def own(label: object) -> Any:
+    def own(label: Any) -> Any:
+        if isinstance(label, list):
+            return [replace(x, label=known.get(str(x.label), x.label)) for x in label]
+        if model.task == "events":
+            return known.get(str(label), label)
         if isinstance(label, tuple):  # a tag that the model lacks counts as missed
             return tuple(known.get(str(tag), tag) for tag in label)
         if str(label) not in known:
@@ -116,8 +125,8 @@ def score_model(model: Model, data: Dataset, runner: Runner) -> Evaluation:
 
 def _run(
     recipe: Recipe, data: Dataset, draws: Sequence[Sequence[Split]], runner: Runner
-) -> list[Fold]:
-    folds: list[Fold] = []
+) -> list[Fold | EventFold]:
+    folds: list[Fold | EventFold] = []
     total = sum(map(len, draws))
     for repeat, splits in enumerate(draws):
         for number, (kept, held) in enumerate(splits):
@@ -131,7 +140,9 @@ def _run(
     return folds
 
 
-def _fold(model: Model, held: Dataset, runner: Runner, degrade: bool = True) -> Fold:
+def _fold(model: Model, held: Dataset, runner: Runner, degrade: bool = True) -> Fold | EventFold:
+    if model.task == "events":
+        return EventFold(model, held, scan_labelled(model.detector(), held, runner))
     conditions = CONDITIONS if degrade and model.task == "classes" else ()
     answers = [model.answer(held, runner, condition) for condition in (None, *conditions)]
     if any(np.isnan(answer.probabilities).any() for answer in answers):
@@ -141,7 +152,7 @@ def _fold(model: Model, held: Dataset, runner: Runner, degrade: bool = True) -> 
 
 def _evaluation(
     protocol: str,
-    folds: list[Fold],
+    folds: Sequence[Fold | EventFold],
     recipe: Recipe | None,
     runner: Runner,
     started: float,

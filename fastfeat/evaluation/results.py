@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from fastfeat.audio.reading import Clip, Excerpt, clip_name
+from fastfeat.audio.reading import Clip, Excerpt, clip_name, part_of
 from fastfeat.data.dataset import Dataset
 from fastfeat.errors import AudioError
 from fastfeat.model.classes import Answer
+from fastfeat.model.events.metrics import TOLERANCE_SECONDS, EventMetrics, Scanned, matches
 from fastfeat.model.model import Model
 from fastfeat.model.tasks import Metrics
 
@@ -56,11 +58,40 @@ class Fold:
 
 
 @dataclass(frozen=True)
+class EventFold:
+    """Held-out recordings, the detector that was fitted without them, and what it found."""
+
+    model: Model
+    held: Dataset
+    scanned: list[Scanned]
+    repeat: int = 0
+    number: int = 0
+
+    @cached_property
+    def score(self) -> float:
+        """The mean average precision."""
+        return _metrics([self]).score
+
+    def predictions(self) -> list[Prediction]:
+        """Return each hit, false alarm (with no label) and miss (with no prediction)."""
+        rows = []
+        for one in self.scanned:
+            pairs = list(matches(one.truth, one.given(), TOLERANCE_SECONDS))
+            missed = set(one.truth).difference(target for _, target in pairs)
+            rows += [(one.clip, x, true and x.label, x.label, x.probability) for x, true in pairs]
+            rows += [(one.clip, x, x.label, None, 0.0) for x in sorted(missed)]
+        return [
+            Prediction(part_of(clip, event.start, event.end), self.repeat, self.number, *verdict)
+            for clip, event, *verdict in rows
+        ]
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """Every held-out prediction, and what a reader must know to judge the figures."""
 
     protocol: str
-    folds: list[Fold]
+    folds: Sequence[Fold | EventFold]
     shared_encoder: bool
     skipped: list[AudioError]
     seconds: float
@@ -84,10 +115,10 @@ class Evaluation:
     @cached_property
     def degraded(self) -> dict[str, float]:
         """The main figure under each condition, in the first repeat."""
-        first = [fold for fold in self.folds if fold.degraded]
+        first = [fold for fold in self.folds if isinstance(fold, Fold) and fold.degraded]
         return {
             name: _metrics([replace(fold, answer=fold.degraded[name]) for fold in first]).score
-            for name in self.folds[0].degraded
+            for name in (first[0].degraded if first else ())
         }
 
     def predictions(self) -> list[Prediction]:
@@ -97,8 +128,11 @@ class Evaluation:
     def to_json(self) -> dict[str, Any]:
         """Return the whole evaluation as JSON values."""
         plain = ("seconds", "protocol", "shared_encoder", "left_out", "notes")
+        figures = asdict(self.metrics)
+        if isinstance(self.metrics, EventMetrics):  # "labels" is a list, as for the other tasks
+            figures["events"] = figures.pop("labels")
         return {
-            **asdict(self.metrics),
+            **figures,
             "folds": [fold.score for fold in self.folds],
             **{f"accuracy_in_{name}": score for name, score in self.degraded.items()},
             "task": self.model.task,
@@ -111,7 +145,9 @@ class Evaluation:
         }
 
 
-def _metrics(folds: list[Fold]) -> Metrics:
-    parts = [(fold.model.labeller, fold.held.labels, fold.answer) for fold in folds]
+def _metrics(folds: Sequence[Fold | EventFold]) -> Metrics:
+    if scanned := [one for fold in folds if isinstance(fold, EventFold) for one in fold.scanned]:
+        return EventMetrics.of(scanned)
+    parts = [(x.model.labeller, x.held.labels, x.answer) for x in folds if isinstance(x, Fold)]
     n_clips = sum(len(fold.held) for fold in folds if fold.repeat == folds[0].repeat)
     return folds[0].model.labeller.metrics(parts, n_clips)

@@ -20,10 +20,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastfeat import checks
 from fastfeat.data.dataset import Dataset, as_clips
+from fastfeat.data.events import Event
 from fastfeat.data.folders import find_audio
 from fastfeat.errors import AudioError, DataError, SettingError
 from fastfeat.kernels.scaling import Floats
 from fastfeat.model.classes import Answer
+from fastfeat.model.events.detecting import EventStream
+from fastfeat.model.events.metrics import EventMetrics, scan_labelled
 from fastfeat.model.model import Model, Timeline
 from fastfeat.model.scorers import Scores
 from fastfeat.model.tags import TagHead
@@ -116,12 +119,23 @@ class AudioEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _AudioEsti
         """Return (clips, features): the mean over each clip's sounding segments."""
         return self._fitted().embed(X, self._runner())
 
+    def transform_windows(
+        self, clip: Any, window: float = 1.0, hop: float = 0.5
+    ) -> tuple[NDArray[np.float64], Floats]:
+        """Return the times, (rows, 2), and features of a window every `hop` seconds of one clip.
+
+        Each position is encoded once, however much the windows overlap.
+        """
+        runner = Runner(self.n_jobs, "raise", self.cache, self.progress)
+        ((_, rows),) = self._fitted().embed_windows([clip], window, hop, runner)
+        return rows.times, rows.features
+
     @property
     def _n_features_out(self) -> int:
         return self.model_.encoder.n_features
 
 
-class _Labeller(ClassifierMixin, _AudioEstimator):
+class _Supervised(_AudioEstimator):
     def __init__(
         self,
         preset: str = "default",
@@ -153,6 +167,16 @@ class _Labeller(ClassifierMixin, _AudioEstimator):
         options = {x: getattr(self, x) for x in ("on_error", "cache", "progress", "n_jobs")}
         return AudioEncoder._holding(Model(self._fitted().encoder), **options)
 
+    def _train(self, data: Dataset) -> Self:
+        if self.encoder is not None and not hasattr(self.encoder, "model_"):
+            raise SettingError("encoder must be a fitted AudioEncoder, as fastfeat.load returns")
+        shared = self.encoder and self.encoder.model_.encoder
+        return self._fit(
+            train, data, shared, () if self.noise is None else _noise_clips(self.noise)
+        )
+
+
+class _Labeller(ClassifierMixin, _Supervised):
     def predict_proba(self, X: Iterable[Any]) -> Scores:
         """Return (clips, classes), in the order of `classes_`."""
         return self._fitted().predict_proba(X, self._runner())
@@ -171,14 +195,6 @@ class _Labeller(ClassifierMixin, _AudioEstimator):
     ) -> Iterator[Timeline | AudioError]:
         """Yield a timeline, or the error, for each clip: see `Model.timelines`."""
         return self._fitted().timelines(clips, self._runner(), segment=segment, hop=hop)
-
-    def _train(self, data: Dataset) -> Self:
-        if self.encoder is not None and not hasattr(self.encoder, "model_"):
-            raise SettingError("encoder must be a fitted AudioEncoder, as fastfeat.load returns")
-        shared = self.encoder and self.encoder.model_.encoder
-        return self._fit(
-            train, data, shared, () if self.noise is None else _noise_clips(self.noise)
-        )
 
 
 class AudioClassifier(_Labeller):
@@ -237,6 +253,44 @@ class AudioTagger(_Labeller):
         tags.estimator_type = None  # or `cv=5` would try to stratify the lists of tags
         tags.classifier_tags.multi_label = tags.target_tags.multi_output = True
         return tags
+
+
+class AudioDetector(_Supervised):
+    """Learn to find sounds in long recordings and live audio. The options are `AudioClassifier`'s.
+
+    `y` has for each clip a list of its `Event`s, and the rest of it is background. Or the clip is
+    an example, and `y` has its label: "background" if it holds no event.
+    """
+
+    def fit(self, X: Iterable[Any], y: Iterable[Any], groups: Iterable[Any] | None = None) -> Self:
+        """Train. `unannotated_` then lists the likely events that no annotation covers."""
+        self._train(replace(Dataset.of(X, y, groups), task="events"))
+        self.unannotated_ = self.model_.detector().head.unannotated
+        return self
+
+    @property
+    def thresholds_(self) -> Scores:
+        """The probability from which each label's events are given."""
+        return self._fitted().detector().head.thresholds
+
+    def detect(
+        self, recordings: Iterable[Any], min_probability: float | None = None
+    ) -> list[list[Event] | None]:
+        """Return the events of each recording. `min_probability` replaces the thresholds."""
+        return self._fitted().detect(recordings, self._runner(), min_probability=min_probability)
+
+    def predict(self, X: Iterable[Any]) -> list[list[Event] | None]:
+        """Return the events of each recording, as `detect` does."""
+        return self.detect(X)
+
+    def stream(self, rate: int, min_probability: float | None = None) -> EventStream:
+        """Return a stream for live audio, whose `push(samples)` and `close()` give new events."""
+        return self._fitted().stream(rate, min_probability)
+
+    def score(self, X: Iterable[Any], y: Iterable[Any]) -> float:
+        """Return the mean average precision over the labels that any of these clips has."""
+        data = Dataset.of(X, y)
+        return EventMetrics.of(scan_labelled(self._fitted().detector(), data, self._runner())).score
 
 
 def _as_tags(y: Any, known: list[Any] | None) -> tuple[list[Any], list[Any]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -23,19 +23,19 @@ from fastfeat.errors import AudioError, ModelFileError
 from fastfeat.kernels.scaling import Floats
 from fastfeat.model.classes import Answer
 from fastfeat.model.encoder import Encoder, Row
-from fastfeat.model.events.detecting import EventStream, find_events
+from fastfeat.model.events.detecting import Detector, EventStream
 from fastfeat.model.events.head import EventHead, detector_windows
 from fastfeat.model.familiarity import MIN_FAMILIARITY
 from fastfeat.model.scorers import Foreign, Scores
 from fastfeat.model.settings import SEGMENT_SECONDS
 from fastfeat.model.tasks import HEADS, ClipHead, Head
-from fastfeat.model.windows import Scanner, Windows
+from fastfeat.model.windows import WindowRows, Windows, window_rows
 from fastfeat.parallel.runner import Cached, Runner
 from fastfeat.storage import State, StrPath, blaming, checked_array, read_model, write_model
 
 RowValues = Callable[[Floats], NDArray[Any]]
 
-_TITLE, _SCANNING = "Classifying", "Scanning"
+_TITLE = "Classifying"
 
 
 @dataclass(frozen=True)
@@ -51,52 +51,6 @@ class Timeline:
 @dataclass(frozen=True)
 class _Pooled:
     mean: Scores
-
-
-@dataclass(frozen=True)
-class WindowRows:
-    """The start and end of each window in seconds, (windows, 2), and its features."""
-
-    times: NDArray[np.float64]
-    features: Floats
-
-
-@dataclass(frozen=True)
-class Detections:
-    """The events found in a recording, and its length."""
-
-    events: list[Event]
-    seconds: float
-
-
-@dataclass(frozen=True)
-class _Found:
-    table: Scores  # of start, end, the label's number and probability
-    seconds: float
-
-    def events(self, classes: NDArray[Any]) -> list[Event]:
-        labels, rows = classes.tolist(), self.table.tolist()
-        return [Event(start, end, labels[int(label)], share) for start, end, label, share in rows]
-
-
-@dataclass(frozen=True)
-class _Listener:
-    """Hears of events as they are found. A copy in another process hears nothing."""
-
-    hear: Callable[[str, list[Event]], None] | None
-
-    def __call__(self, name: str, events: list[Event]) -> None:
-        if self.hear:
-            self.hear(name, events)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Listener, (None,)
-
-
-def _checked(min_probability: float | None) -> float | None:
-    return (
-        None if min_probability is None else checks.number("min_probability", min_probability, 0, 1)
-    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -221,55 +175,33 @@ class Model:
         `min_probability` replaces the labels' own thresholds. A lower one only adds events.
         """
         data = Dataset.of(clips)
-        found = self.detections(data, runner, min_probability)
+        found = self.detector(min_probability).each(data, runner or Runner())
         return [found[index].events if index in found else None for index in range(len(data))]
 
-    def detections(
-        self, data: Dataset, runner: Runner | None, min_probability: float | None
-    ) -> dict[int, Detections]:
-        """Return what is found in each of a table's clips that can be read, by its row."""
-        task, cached = self._finding(min_probability, None)
-        results = (runner or Runner()).each(_SCANNING, task, data.recordings(), cached)
-        return {i: Detections(sorted(x.events(self.classes)), x.seconds) for i, x in results}
-
-    def scan(
-        self,
-        clips: Iterable[Any],
-        runner: Runner | None = None,
-        *,
-        min_probability: float | None = None,
-        so_far: Callable[[str, list[Event]], None] | None = None,
-    ) -> Iterator[list[Event] | AudioError]:
-        """Yield each clip's events in order of their ends, or its error, as soon as it is done.
-
-        While this process works on a clip, `so_far` is told its name and the events up to then.
-        """
-        (task, cached), recordings = (
-            self._finding(min_probability, so_far),
-            Dataset.of(clips).recordings(),
-        )
-        results = (runner or Runner()).attempt(_SCANNING, task, recordings, cached)
-        return (x if isinstance(x, AudioError) else x.events(self.classes) for x in results)
-
     def stream(self, rate: int, min_probability: float | None = None) -> EventStream:
-        """Return a stream that finds events in live audio at this rate."""
-        head = self.detector
-        return EventStream(self._windows, head, _checked(min_probability), rate)
+        """Return a stream that finds the events in live audio at this rate."""
+        return EventStream(self.detector(min_probability), rate)
+
+    def detector(self, min_probability: float | None = None) -> Detector:
+        """Return the part of a model of events that scans audio."""
+        if not isinstance(head := self._trained, EventHead):
+            raise ModelFileError(
+                f"this model gives {head.task}, not events; use predict, or train one with "
+                "--task events"
+            )
+        if min_probability is not None:
+            min_probability = checks.number("min_probability", min_probability, 0, 1)
+        return Detector(detector_windows(self.encoder), head, min_probability)
 
     def embed_windows(
         self, clips: Iterable[Any], window: float, hop: float, runner: Runner | None = None
     ) -> Iterator[tuple[int, WindowRows]]:
         """Yield each good clip's index, and a row for each `window` seconds, every `hop`."""
         window = checks.number("window", window, 0.01, SEGMENT_SECONDS[1]) * self.encoder.band.rate
-        hop = checks.number("hop", hop, 0.001, 1e6) * self.encoder.band.rate
-        task = partial(self._window_rows, Windows(self.encoder, hop, ((0, window),)))
+        hop = checks.number("hop", hop, 0.005, 1e6) * self.encoder.band.rate
+        task = partial(window_rows, Windows(self.encoder, hop, ((0, window),)))
         cached = Cached(WindowRows, lambda: [self.encoder.key(), window, hop])
         return (runner or Runner()).each("Encoding", task, Dataset.of(clips).recordings(), cached)
-
-    def _finding(self, min_probability: float | None, so_far: Any) -> tuple[Any, Cached[_Found]]:
-        head, least = self.detector, _checked(min_probability)
-        cached = Cached(_Found, lambda: [self.encoder.key(), head.to_state(), least])
-        return partial(self._find, least, _Listener(so_far)), cached
 
     def _pool(self, values: RowValues, condition: str | None, recording: Recording) -> _Pooled:
         segments = self.encoder.segments(recording.blocks(self.encoder.band.rate))
@@ -319,44 +251,11 @@ class Model:
         means = ((row.segment, values(row.features).mean(0, np.float64)) for row in rows)
         return weighted_mean(means, self.encoder.event_share)
 
-    def _find(
-        self, min_probability: float | None, listener: _Listener, recording: Recording
-    ) -> _Found:
-        events: list[Event] = []
-        for new in find_events(self._windows, self.detector, min_probability, recording):
-            if new:
-                events += new
-                listener(recording.name, events)
-        numbers = {label: number for number, label in enumerate(self.classes.tolist())}
-        rows = [(x.start, x.end, numbers[x.label], x.probability) for x in events]
-        return _Found(np.array(rows).reshape(-1, 4), recording.seconds)
-
-    def _window_rows(self, windows: Windows, recording: Recording) -> WindowRows:
-        scanner, rate = Scanner(windows), self.encoder.band.rate
-        rows = np.concatenate(list(scanner.scan(recording.blocks(rate), recording.n_threads)))
-        starts, length = np.arange(len(rows)) * windows.hop, windows.parts[0][1]
-        count = max(1, np.count_nonzero(starts + length <= scanner.n_samples + 1))
-        times = np.column_stack([starts, starts + length])[:count] / rate
-        return WindowRows(times.clip(max=recording.seconds).round(9), rows[:count])
-
-    @cached_property
-    def _windows(self) -> Windows:
-        return detector_windows(self.encoder)
-
     @property
     def labeller(self) -> ClipHead:
         """The head of a model that answers for whole clips, or else an error."""
         if isinstance(head := self._trained, EventHead):
             raise ModelFileError("this model finds events in time, and labels no clip; use detect")
-        return head
-
-    @property
-    def detector(self) -> EventHead:
-        """The head of a model that finds events, or else an error."""
-        if not isinstance(head := self._trained, EventHead):
-            raise ModelFileError(
-                f"this model gives {head.task}, not events; use predict, or train with --task events"
-            )
         return head
 
     @property
@@ -387,5 +286,5 @@ class Model:
             return cls(encoder)
         head = HEADS[state["task"]].from_state(state["head"], encoder.n_features)
         if isinstance(head, EventHead):
-            detector_windows(encoder).heights  # or the settings give no windows  # noqa: B018
+            detector_windows(encoder)  # or its settings give no windows
         return cls(encoder, head, checked_array(state, "fingerprints", (None,), np.int64))

@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from fastfeat.kernels.scaling import Floats
 from fastfeat.model.scorers import Scores, expit
 
 PRIOR_CASES = 10  # a label with fewer keeps close to the threshold that suits all labels
 
 
-def fit_sigmoids(scores: Scores, truth: Floats, counts: Any = 1) -> tuple[Scores, Scores]:
+def fit_sigmoids(scores: Scores, truth: Any, counts: Any = 1) -> tuple[Scores, Scores]:
     """Return each label's slope and bias, drawn towards those that fit all labels together."""
     counts = np.broadcast_to(counts, scores.shape)
     pooled = scores.reshape(-1, 1), truth.reshape(-1, 1), counts.reshape(-1, 1)
@@ -25,7 +24,7 @@ def fit_sigmoids(scores: Scores, truth: Floats, counts: Any = 1) -> tuple[Scores
     return slopes.clip(0.1), biases
 
 
-def choose_thresholds(probabilities: Scores, truth: Floats, totals: Any) -> Scores:
+def choose_thresholds(probabilities: Scores, truth: Any, totals: Any) -> Scores:
     """Return thresholds with a good F1. `totals` also counts true cases that got no score."""
     usual = _best_thresholds(probabilities.reshape(-1, 1), truth.reshape(-1, 1), totals.sum())
     trust = totals / (totals + PRIOR_CASES)
@@ -51,7 +50,7 @@ def _newton(scores: Any, truth: Any, counts: Any, prior: Scores, strength: float
     return fitted
 
 
-def _best_thresholds(probabilities: Scores, truth: Floats, totals: Any) -> Scores:
+def _best_thresholds(probabilities: Scores, truth: Any, totals: Any) -> Scores:
     """Return for each column the threshold with the best F1, halfway between two clips."""
     order = np.argsort(-probabilities, axis=0)
     ranked = np.vstack([np.take_along_axis(probabilities, order, 0), np.zeros(truth.shape[1])])

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from fastfeat.audio.decoders.sources import Samples
 from fastfeat.audio.front_end import Spectrogram
+from fastfeat.audio.recording import Recording
 from fastfeat.audio.running_views import reach, view_columns
 from fastfeat.audio.segments import Span
 from fastfeat.errors import SettingError
@@ -29,12 +30,20 @@ from fastfeat.parallel.threads import map_in_threads
 
 Times = NDArray[np.int64]
 
-_PIECE_FRAMES = 1024
-_PIECE_WINDOWS = 128  # their spans and rows stay near the cache
+_STRETCH_FRAMES = 1024
+_STRETCH_WINDOWS = 128  # their spans and rows stay near the cache
 _OFFSET_SAMPLES = 2048  # the first of a stream, whose mean is taken for its DC offset
 
 
-class _Piece(NamedTuple):
+@dataclass(frozen=True)
+class WindowRows:
+    """The start and end of each window in seconds, (windows, 2), and its features."""
+
+    times: Doubles
+    features: Floats
+
+
+class _Stretch(NamedTuple):
     """The edges of some spans, the samples that they depend on, and the windows that they end."""
 
     edges: Times
@@ -56,19 +65,23 @@ class Windows:
     hop: float
     parts: tuple[tuple[float, float], ...]
 
-    def encode(self, piece: _Piece) -> _Spans:
-        """Sum a piece's positions into its spans."""
-        positions = [_first_positions(piece.edges, step) for step in self.steps]
+    def __post_init__(self) -> None:
+        if self.encoder.settings.has_networks:
+            raise SettingError("windows need a preset of patches; this model has a network")
+
+    def encode(self, stretch: _Stretch) -> _Spans:
+        """Sum a stretch's positions into its spans."""
+        positions = [_first_positions(stretch.edges, step) for step in self.steps]
         wanted = []
         for view, own in zip(self.views, positions, strict=True):
             width, stride = view.fused.recipe.patch_shape[1], view.fused.recipe.stride[1]
-            # At least one, so that a view too slow for this piece needs no case of its own.
+            # At least one, so that a view too slow for this stretch needs no case of its own.
             first, last = min(own[0], own[-1] - 1) * stride, (own[-1] - 1) * stride
             wanted.append(range(first - (width - 1) // 2, last + width // 2 + 1))
         front_ends = [view.front_end for view in self.views]
-        columns = view_columns(piece.audio, self.encoder.band, front_ends, wanted)
+        columns = view_columns(stretch.audio, self.encoder.band, front_ends, wanted)
         totals = list(map(_span_totals, self.views, columns, positions))
-        return _Spans(piece.edges, totals, piece.n_windows)
+        return _Spans(stretch.edges, totals, stretch.n_windows)
 
     def edges(self, numbers: Times) -> list[Times]:
         """Return for each view where these windows' cells begin and end: (parts, edges, rows)."""
@@ -76,8 +89,6 @@ class Windows:
 
     @cached_property
     def views(self) -> Sequence[PatchView]:
-        if not all(isinstance(view, PatchView) for view in self.encoder.views):
-            raise SettingError("windows need a preset of patches; this model has a network")
         return [view for view in self.encoder.views if isinstance(view, PatchView)]
 
     @cached_property
@@ -129,7 +140,7 @@ class Scanner:
     def __init__(self, windows: Windows) -> None:
         self._windows = windows
         finest = min(view.front_end.hop_length for view in windows.views)
-        self._longest = max(1, round(min(_PIECE_FRAMES * finest, _PIECE_WINDOWS * windows.hop)))
+        self._longest = max(1, round(min(_STRETCH_FRAMES * finest, _STRETCH_WINDOWS * windows.hop)))
         self._blocks: list[Samples] = []
         self._offset: np.float32 | None = None
         self._held_from = self.n_samples = self._cut_to = self._n_cut = self._n_pooled = 0
@@ -144,21 +155,21 @@ class Scanner:
     ) -> Iterator[Floats]:
         """Yield a whole stream's rows in batches, one row for each hop that begins within it."""
 
-        def pieces() -> Iterator[_Piece]:
+        def stretchs() -> Iterator[_Stretch]:
             for block in blocks:
                 yield from self._cut(block, self._longest)
             yield from self._cut(None)
 
-        encoded = map_in_threads(self._windows.encode, pieces(), n_threads)
+        encoded = map_in_threads(self._windows.encode, stretchs(), n_threads)
         return map_in_threads(reduce, chain.from_iterable(map(self._pool, encoded)), n_threads)
 
     def push(self, block: Samples | None) -> Iterator[Floats]:
         """Yield the rows that a block completes. None ends the stream."""
-        for piece in self._cut(block):
-            yield from self._pool(self._windows.encode(piece))
+        for stretch in self._cut(block):
+            yield from self._pool(self._windows.encode(stretch))
 
-    def _cut(self, block: Samples | None, least: int = 0) -> Iterator[_Piece]:
-        """Take in a block, or None at the end, and yield pieces of at least `least` samples."""
+    def _cut(self, block: Samples | None, least: int = 0) -> Iterator[_Stretch]:
+        """Take in a block, or None at the end, and yield stretchs of at least `least` samples."""
         windows, (before, after) = self._windows, self._windows.margins
         if block is None:
             limit, n_windows = self.n_samples, math.ceil(self.n_samples / windows.hop)
@@ -173,17 +184,17 @@ class Scanner:
             return
         held = np.concatenate(self._blocks) if len(self._blocks) > 1 else self._blocks[0]
         if self._offset is None:
-            start = held[:_OFFSET_SAMPLES]
-            self._offset = np.float32(np.average(start, weights=np.hanning(len(start) + 2)[1:-1]))
+            head = held[:_OFFSET_SAMPLES]
+            self._offset = np.float32(np.average(head, weights=np.hanning(len(head) + 2)[1:-1]))
         while limit - self._cut_to >= max(1, least):
             start, end = self._cut_to, min(limit, self._cut_to + self._longest)
             first = max(self._held_from, start - before)
             samples = held[first - self._held_from : end + after - self._held_from] - self._offset
             self._cut_to, self._n_cut = end, self._ended_by(end)
-            yield _Piece(self._edges_within(start, end), Span(first, samples), self._n_cut)
+            yield _Stretch(self._edges_within(start, end), Span(first, samples), self._n_cut)
         while block is None and self._n_cut < n_windows:
-            self._n_cut = min(n_windows, self._n_cut + _PIECE_WINDOWS)
-            yield _Piece(np.array([limit]), Span(self._held_from, held), self._n_cut)
+            self._n_cut = min(n_windows, self._n_cut + _STRETCH_WINDOWS)
+            yield _Stretch(np.array([limit]), Span(self._held_from, held), self._n_cut)
         kept_from = max(self._held_from, self._cut_to - before)
         self._blocks, self._held_from = [held[kept_from - self._held_from :]], kept_from
 
@@ -221,6 +232,16 @@ class Scanner:
         return np.unique(np.append(edges.clip(start, end), [start, end]))
 
 
+def window_rows(windows: Windows, recording: Recording) -> WindowRows:
+    """Return the windows that lie within a recording, or one for all of a shorter recording."""
+    scanner, rate = Scanner(windows), windows.encoder.band.rate
+    rows = np.concatenate(list(scanner.scan(recording.blocks(rate), recording.n_threads)))
+    starts, length = np.arange(len(rows)) * windows.hop, windows.parts[0][1]
+    count = max(1, np.count_nonzero(starts + length <= scanner.n_samples + 1))
+    times = np.column_stack([starts, starts + length])[:count] / rate
+    return WindowRows(times.clip(max=recording.seconds).round(9), rows[:count])
+
+
 def _first_positions(times: Times, step: int) -> Times:
     return -(-times // step)
 
@@ -246,5 +267,5 @@ def _span_totals(view: PatchView, columns: Spectrogram, positions: Times) -> Dou
 
 def _tall_enough(view: PatchView, columns: Spectrogram) -> Spectrogram:
     recipe = view.fused.recipe
-    one_column = {"patch_shape": (recipe.patch_shape[0], 1), "grid": (recipe.grid[0], 1)}
-    return padded(columns, recipe._replace(**one_column))
+    patch_shape, grid = (recipe.patch_shape[0], 1), (recipe.grid[0], 1)
+    return padded(columns, recipe._replace(patch_shape=patch_shape, grid=grid))

@@ -151,7 +151,6 @@ class EventFit:
                 errors += [weights @ np.square(x(vectors).clip(0, 1) - aims).sum(1) for x in own]
         # The strongest penalty that does about as well: new sounds differ more than held-out ones.
         best = np.flatnonzero(errors <= 1.05 * errors.min())[-1]
-        print("alpha", errors / errors.min(), total)
         cases, totals = [], np.zeros(len(self.classes))
         for index, piece in enumerate(self.pieces):
             if piece.fold >= 0:
@@ -194,13 +193,13 @@ class EventFit:
         return aims.clip(0, 1), weights
 
     def _cases(self, index: int, scorer: Linear, totals: Doubles) -> list[_Case]:
-        """Return a piece's peaks, and add its events to `totals`. Real annotations need no copies."""
+        """Return a piece's peaks, and add its events to `totals`. Annotations need no copies."""
         encoded = self.encoded[index]
         sizes = encoded.sizes[: 1 if self.pieces[index].kind == "annotated" else None]
         scores = scorer(encoded.vectors[: sizes.sum()].astype(np.float32))
         scores[sizes.cumsum()[:-1] - 1] = 0  # so that no peak joins two scenes
         finder = PeakFinder(len(self.classes))
-        found = [Event(*peak) for peak in finder.push(scores) + finder.close()]  # type: ignore[arg-type]
+        found = [Event(*peak) for peak in finder.push(scores) + finder.close()]
         marks = encoded.marks[encoded.marks[:, 0] < len(scores)]
         doubted = [case.peak for case in self.doubted if case.piece == index]
         found = [peak for peak in found if not any(_overlap(peak, other) for other in doubted)]
@@ -209,7 +208,7 @@ class EventFit:
             runs = np.split(marks, np.flatnonzero(np.diff(scenes)) + 1)
             marks = np.array([(run[0, 0], run[-1, 1], run[0, 2]) for run in runs])
         np.add.at(totals, marks[:, 2].astype(np.intp), 1)
-        truth = [Event(start, end, int(label)) for start, end, label in marks.tolist()]  # type: ignore[arg-type]
+        truth = [Event(start, end, int(label)) for start, end, label in marks.tolist()]
         return [_Case(index, peak, bool(hit)) for peak, hit in matches(truth, found, np.inf)]
 
     def _unannotated(self, cases: list[_Case]) -> Iterator[_Case]:

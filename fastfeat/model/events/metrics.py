@@ -6,21 +6,29 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastfeat.audio.reading import Clip
+from fastfeat.data.dataset import Dataset
 from fastfeat.data.events import Event
+from fastfeat.errors import DataError
+from fastfeat.model.events.detecting import Detector
+from fastfeat.model.events.targets import events_of
+from fastfeat.parallel.runner import Runner
 
 TOLERANCE_SECONDS = 1.0
+_LEAST_PROBABILITY = 0.01
 _CURVE_POINTS = 50
 
 
 class Scanned(NamedTuple):
     """A recording's true events, all that a detector found in it, and that one's thresholds."""
 
+    clip: Clip
     truth: list[Event]
     found: list[Event]
     seconds: float
@@ -103,6 +111,27 @@ class EventMetrics:
         return cls(
             precision, recall, f1, float(np.mean(averages or 0)), alarms, segments, hours, labels
         )
+
+
+def scan_labelled(detector: Detector, data: Dataset, runner: Runner) -> list[Scanned]:
+    """Scan the clips that can be read, with a low threshold, and put their true events beside."""
+    head = detector.head
+    thresholds = dict(zip(head.classes.tolist(), head.thresholds.tolist(), strict=True))
+    least = min(_LEAST_PROBABILITY, *thresholds.values())
+    scanned = [
+        Scanned(data.clips[row], _within(data.labels[row], seconds), events, seconds, thresholds)
+        for row, (events, seconds) in replace(detector, min_probability=least)
+        .each(data, runner)
+        .items()
+    ]
+    if not scanned:
+        raise DataError("none of the clips can be used")
+    return scanned
+
+
+def _within(label: Any, seconds: float) -> list[Event]:
+    events = events_of(label, seconds)
+    return [replace(x, end=min(x.end, seconds)) for x in events if x.start < seconds]
 
 
 def matches(

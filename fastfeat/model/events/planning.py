@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fastfeat.audio.band import BASE_RATE, Band
 from fastfeat.audio.front_end import FrontEnd
-from fastfeat.audio.reading import MIN_SECONDS, Clip, Excerpt
+from fastfeat.audio.reading import MIN_SECONDS, part_of
 from fastfeat.audio.synthesis import random_noise, random_sound
 from fastfeat.data.dataset import Dataset, Indices
 from fastfeat.data.folds import balanced_order, tuning_folds, tuning_units
@@ -64,7 +64,7 @@ def cut_pieces(data: Dataset, classes: Sequence[Any], runner: Runner) -> list[Pi
         for start, end in pairwise(np.linspace(0, seconds, count + 1).tolist()):
             own = marks[(marks[:, 0] < end) & ((marks[:, 1] > start) | (marks[:, 0] == start))]
             own[:, :2] = own[:, :2].clip(start, end) - start
-            clip = recording.clip if count == 1 else _part(recording.clip, start, end)
+            clip = recording.clip if count == 1 else part_of(recording.clip, start, end)
             facts: Any = {"own_rate": rate, "seconds": end - start, "marks": own, "kind": kind}
             pieces.append(Piece(recording.name, clip=clip, source=source, offset=start, **facts))
     for number in set(numbers.values()).difference(_all_marks(pieces)[:, 2]):
@@ -97,7 +97,7 @@ def typical_seconds(pieces: Sequence[Piece], band: Band, runner: Runner) -> floa
         "Timing the examples", partial(heard_seconds, band), examples
     ):
         lengths.setdefault(examples[index].marks[0, 2], []).append(seconds)
-    medians = [np.median(own) for own in lengths.values()] or [0.5]  # if all are moments
+    medians = [float(np.median(own)) for own in lengths.values()] or [0.5]  # if all are moments
     return float(np.exp(np.log(medians).mean()))
 
 
@@ -196,13 +196,6 @@ def _finer(front_end: FrontEnd, window_samples: float) -> FrontEnd:
     hop = int(2 ** np.clip(np.log2(window_samples / _FRAMES_PER_WINDOW) // 1, 6, 9))
     n_fft = min(usual.n_fft, 4 * hop)
     return replace(front_end, hop_length=hop, n_fft=n_fft, n_mels=min(front_end.n_mels, n_fft // 4))
-
-
-def _part(clip: Clip, start: float, end: float) -> Clip:
-    if isinstance(clip, tuple):
-        return np.asarray(clip[0])[round(start * clip[1]) : round(end * clip[1])], clip[1]
-    whole = clip if isinstance(clip, Excerpt) else Excerpt(clip)
-    return Excerpt(whole.path, (whole.start or 0) + start, (whole.start or 0) + end)
 
 
 def _all_marks(pieces: Sequence[Piece]) -> Any:

@@ -56,7 +56,7 @@ def events_of(label: Any, seconds: float = math.inf) -> list[Event]:
     """Return the events of a clip that lasts `seconds`. An example is one event throughout."""
     if not isinstance(label, str | Integral | list | tuple):
         raise DataError(f"{_HOW}, not {label!r:.40}")
-    events = list(label) if is_annotated(label) else [Event(0.0, seconds, label)]  # type: ignore[arg-type]
+    events: Any = label if is_annotated(label) else [Event(0.0, seconds, label)]
     for event in events:
         if not isinstance(event, Event):
             raise DataError(f"{_HOW}, not {event!r:.40}")
