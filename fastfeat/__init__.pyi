@@ -27,6 +27,7 @@ from fastfeat.patches.functions import nearest_centroid as nearest_centroid
 from fastfeat.patches.functions import triangle as triangle
 from fastfeat.patches.kmeans import KMeans as KMeans
 from fastfeat.patches.kmeans import MiniBatchKMeans as MiniBatchKMeans
+from fastfeat.search.estimator import AudioIndex as AudioIndex
 from fastfeat.storage import load as load
 
 __version__: str

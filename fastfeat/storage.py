@@ -60,7 +60,8 @@ def load(path: StrPath) -> Any:
     with blaming(path):
         if kind not in KINDS:
             raise ValueError(f"it holds an unknown kind of model, {kind!r:.40}")
-        return resolve_name(f"fastfeat:{kind}").from_state(state)
+        where = [path] if kind == "AudioIndex" else []  # its audio may have moved with it
+        return resolve_name(f"fastfeat:{kind}").from_state(state, *where)
 
 
 def saved_settings(params: Mapping[str, Any]) -> State:

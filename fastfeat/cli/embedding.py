@@ -12,23 +12,33 @@ from fastfeat.cli.options import Job, check_output
 from fastfeat.cli.terminal import printable
 from fastfeat.model.model import Model
 from fastfeat.parallel.runner import Runner
+from fastfeat.search.indexing import projection_for
 from fastfeat.storage import replacing
 
 
 def embed(
-    file: str, paths: list[str], output: str, window: float | None, hop: float | None, job: Job
+    file: str,
+    paths: list[str],
+    output: str,
+    window: float | None,
+    hop: float | None,
+    components: int | None,
+    job: Job,
 ) -> int:
     if window is None and hop is not None:
         raise click.UsageError("--hop goes with --window")
     with job.start() as (_, runner):
         model, files = Model.load(inputs.model_path(file)), inputs.audio_files(paths)
         check_output(output, [file, *files])
+        projection = None if components is None else projection_for(file, files, components, runner)
         if window is None:
             arrays: Any = {"features": model.embed(files, runner), "paths": np.array(files)}
         else:
             arrays = _windows(model, files, window, window / 2 if hop is None else hop, runner)
     if len(runner.skipped) == len(set(files)):
         raise click.ClickException(printable(f"no file could be used, so {output} was not written"))
+    if projection:
+        arrays["features"] = projection(arrays["features"])
     with replacing(output) as archive:
         np.savez(archive, **arrays)
     (n_rows, n_features), failed = arrays["features"].shape, len(runner.skipped)

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ _NOT_IN_NAMES = re.compile(r"""[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$""")
 
 
 class Exporter:
-    """`tables` is a folder and a format, and `clips` a folder. Both mirror the audio's subfolders."""
+    """`tables` is a folder and a format, and `clips` a folder. Both mirror subfolders."""
 
     def __init__(
         self, paths: Sequence[str], files: Sequence[str], encoder: Encoder, tables: Any, clips: Any
@@ -102,7 +103,7 @@ def _mirrored(paths: Sequence[str], files: Sequence[str]) -> dict[str, str]:
     """Return each file's path below all that were named, with no extension unless two share it."""
     named = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100
     folders = [(path if path.is_dir() else path.parent).parts for path in named]
-    depth = len(os.path.commonprefix(folders))  # type: ignore[arg-type]
+    depth = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))))
     below = {}
     for file in files:
         parts = Path(os.path.abspath(file)).parts  # noqa: PTH100

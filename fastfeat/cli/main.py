@@ -192,9 +192,10 @@ def learn(**arguments: Any) -> None:
 @click.option(
     "--hop", type=float, metavar="S", help="From one window to the next.  [default: half]"
 )
+@click.option("--components", type=int, metavar="N", help="Give short vectors, as `index` does.")
 @options.together(options.output("OUT.npz"), options.running)
 def embed(**arguments: Any) -> None:
-    """Write each clip's features. FILE is an encoder or a model."""
+    """Write each clip's features. FILE is an encoder, a model or a library."""
     _run("embedding", arguments)
 
 

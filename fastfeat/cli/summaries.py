@@ -29,8 +29,8 @@ def findings(evaluation: Evaluation) -> list[str]:
     metrics = evaluation.metrics
     if isinstance(metrics, EventMetrics):
         return [
-            f"F1 {metrics.f1:.1%} (precision {metrics.precision:.1%}, recall {metrics.recall:.1%}), "
-            f"with {metrics.false_alarms_per_hour:,.1f} false alarms an hour",
+            f"F1 {metrics.f1:.1%} (precision {metrics.precision:.1%}, recall {metrics.recall:.1%}),"
+            f" with {metrics.false_alarms_per_hour:,.1f} false alarms an hour",
             f"Mean average precision {metrics.score:.1%}; F1 of whole seconds "
             f"{metrics.segment_f1:.1%}; {60 * metrics.hours:,.1f} minutes scanned",
         ]

@@ -36,9 +36,7 @@ def train(data: list[str], output: str, split: list[str] | None, job: Job, **cho
     what = "labels of events" if model.task == "events" else model.task
     _save(model, output, f"{len(model.classes)} {what}", len(chosen), runner, started)
     if model.task == "events" and (unannotated := model.detector().head.unannotated):
-        print(
-            f"\nLeft out {len(unannotated)} stretches that sound like events, but are not annotated."
-        )
+        print(f"\nLeft out {len(unannotated)} stretches that sound like events but have no label.")
         print("Listen to them, and annotate the real ones:")
         names = [name for name, _ in unannotated]
         table = Table(EVENT_COLUMNS, names, model.classes.tolist())

@@ -74,7 +74,7 @@ class EventFold:
 
     def predictions(self) -> list[Prediction]:
         """Return each hit, false alarm (with no label) and miss (with no prediction)."""
-        rows = []
+        rows: list[Any] = []
         for one in self.scanned:
             pairs = list(matches(one.truth, one.given(), TOLERANCE_SECONDS))
             missed = set(one.truth).difference(target for _, target in pairs)

@@ -86,13 +86,16 @@ class _AudioEstimator(Saveable, BaseEstimator):
         return estimator
 
     def _fit(self, job: Any, data: Dataset, encoder: Any = None, noise: Any = ()) -> Self:
-        state = self.random_state
-        seed = state if isinstance(state, Integral) else checks.generator(state).integers(2**31)
-        recipe = Recipe.of(self.preset, self.settings, encoder, int(seed) % 2**31, noise, data.task)
+        recipe = Recipe.of(self.preset, self.settings, encoder, self._seed(), noise, data.task)
         runner = self._runner()
         self.model_ = job(recipe, data, runner)
         self.skipped_ = list(runner.skipped.values())
         return self
+
+    def _seed(self) -> int:
+        state = checks.seed(self.random_state)
+        seed = state if isinstance(state, Integral) else checks.generator(state).integers(2**31)
+        return int(seed) % 2**31
 
     def _fitted(self) -> Model:
         check_is_fitted(self)

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from numbers import Integral
 from typing import Any, Self
 
 from sklearn.utils.validation import check_is_fitted
 
-from fastfeat import checks
 from fastfeat.errors import AudioError, SettingError
 from fastfeat.model.estimators import _AudioEstimator
 from fastfeat.model.training import Recipe
@@ -94,11 +92,6 @@ class AudioIndex(_AudioEstimator):
         if self.settings or self.preset not in ("default", self.encoder.model_.encoder.preset):
             raise SettingError("the encoder has its own preset and settings; leave these out")
         return recipe_of(self.encoder.model_.encoder, self._seed())
-
-    def _seed(self) -> int:
-        state = checks.seed(self.random_state)
-        seed = state if isinstance(state, Integral) else checks.generator(state).integers(2**31)
-        return int(seed) % 2**31
 
     def _keep(self, update: indexing.Update, runner: Runner) -> Self:
         self.library_, self.skipped_ = update.library, list(runner.skipped.values())
