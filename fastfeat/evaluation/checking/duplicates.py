@@ -76,6 +76,7 @@ def _candidates(heard: Descriptions, rows: Indices) -> Iterator[Pair]:
     vectors = math.sqrt(_VECTOR_WEIGHT) * unit(heard.vectors[rows, :N_COMPONENTS])
     both, last = np.hstack([signatures, vectors]), len(rows) - 1
     pairs = set(likely_pairs(signatures, _NEAR))
+    close = {(i, j) for i, j in pairs if signatures[i] @ signatures[j] > _CLOSE}
     for points in (both, vectors):  # both ways, as a piece may not be what is nearest to its whole
         pairs.update(likely_pairs(points, _NEAR))
         pairs.update((last - j, last - i) for i, j in likely_pairs(points[::-1], _NEAR))
@@ -86,7 +87,7 @@ def _candidates(heard: Descriptions, rows: Indices) -> Iterator[Pair]:
         return max(signatures[i] @ signatures[j], _NEAR) + vectors[i] @ vectors[j]
 
     for i, j in sorted(pairs, key=lambda pair: (-evidence(*pair), pair)):
-        is_close = signatures[i] @ signatures[j] > _CLOSE
+        is_close = (i, j) in close
         if (is_close or spare > 0) and not _overlap(*(heard.data.clips[rows[x]] for x in (i, j))):
             shared, rest = min(seconds[i], seconds[j], CLIP_SECONDS), abs(seconds[i] - seconds[j])
             spare -= 0 if is_close else 2 * shared + min(rest, _FARTHEST_SECONDS)
