@@ -77,7 +77,8 @@ def spectrogram(samples: NDArray[np.float32], rate: int) -> bytes:
     columns = np.arange(_SPECTROGRAM_WIDTH) * power.shape[1] // _SPECTROGRAM_WIDTH
     cells = np.maximum.reduceat(np.maximum.reduceat(power, rows), columns, axis=1)
     levels, image = 10 * np.log10(cells / (cells.max() or 1) + 1e-12), io.BytesIO()
-    imsave(image, levels, -_SPECTROGRAM_DB, 0, "magma", "jpeg", "lower")
+    floor = np.clip(np.quantile(levels, 0.15), -_SPECTROGRAM_DB, -20)  # so that hiss is dark
+    imsave(image, levels, floor, 0, "magma", "jpeg", "lower")
     return image.getvalue()
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, zip_longest
-from typing import Any
+from typing import Any, TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -15,13 +15,17 @@ from fastfeat.cli.inspecting import listening, setting_lines
 from fastfeat.cli.players import Player, Players, data_address
 from fastfeat.cli.summaries import by_label, confused_pairs
 from fastfeat.evaluation.checking.findings import KINDS, Check, label_sets
-from fastfeat.evaluation.results import Evaluation, Prediction
+from fastfeat.evaluation.results import Evaluation, Fold, Prediction
 from fastfeat.model.classes import ClassMetrics
+from fastfeat.model.events.metrics import EventMetrics
 from fastfeat.storage import replacing
+
+Item = TypeVar("Item")
 
 _MISTAKES, _OPEN_ROWS, _SKIPPED = 18, 20, 200
 _FINDINGS, _CLIPS_EACH = 36, 3  # of a kind, and of a finding
 _WIDEST_CONFUSION = 20  # classes
+_CURVES = 600
 
 
 def write_report(evaluation: Evaluation, data: str, path: str, embed_audio: bool = False) -> None:
@@ -34,9 +38,12 @@ def write_report(evaluation: Evaluation, data: str, path: str, embed_audio: bool
         (x for x in predictions if x.label != x.prediction), key=lambda x: -x.probability
     )
     found = [one for one in wrong if one.prediction is not None]
-    missed = [one for one in reversed(wrong) if one.prediction is None]
+    missed_of: dict[object, list[Prediction]] = {}
+    for one in (one for one in reversed(wrong) if one.prediction is None):
+        missed_of.setdefault(one.label, []).append(one)
+    missed = _in_turns(missed_of.values())  # or the commonest label would fill the list
     mistakes, misses = ([(x, players(x.clip)) for x in _distinct(own)] for own in (found, missed))
-    matrix, pairs = {}, []
+    matrix, pairs, curves = {}, [], []
     if isinstance(metrics := evaluation.metrics, ClassMetrics):
         names = [str(name) for name in evaluation.model.classes]
         if len(names) <= _WIDEST_CONFUSION:
@@ -45,6 +52,9 @@ def write_report(evaluation: Evaluation, data: str, path: str, embed_audio: bool
         else:
             examples = {(str(x.label), str(x.prediction)): x.clip for x in reversed(wrong)}
             pairs = [(x, players(examples[x[0], x[1]])) for x in confused_pairs(evaluation).rows]
+    elif isinstance(metrics, EventMetrics):
+        drawn = [(name, x) for name, x in metrics.labels.items() if x.curve and x.count]
+        curves = sorted(drawn, key=lambda pair: -pair[1].count)[:_CURVES]
     _write(
         "report.html",
         evaluation,
@@ -54,6 +64,7 @@ def write_report(evaluation: Evaluation, data: str, path: str, embed_audio: bool
         open_rows=_OPEN_ROWS if len(table.rows) > 1.5 * _OPEN_ROWS else len(table.rows),
         matrix=matrix,
         pairs=pairs,
+        curves=curves,
         mistakes=mistakes,
         misses=misses,
         has_atoms=any(view.features == "patches" for view in encoder.settings.views),
@@ -75,8 +86,7 @@ def write_check_report(check: Check, data: str, path: str, embed_audio: bool = F
 
     shown: dict[str, list[Any]] = {kind: [] for kind in KINDS}
     # The kinds take turns, so that each has a share of the room for excerpts.
-    turns = zip_longest(*(check.of_kind(kind)[:_FINDINGS] for kind in KINDS))
-    for finding in filter(None, chain(*turns)):
+    for finding in _in_turns(check.of_kind(kind)[:_FINDINGS] for kind in KINDS):
         shown[finding.kind].append((finding, list(map(captioned, finding.rows[:_CLIPS_EACH]))))
     _write("check.html", check, players, check=check, shown=shown)
 
@@ -84,12 +94,17 @@ def write_check_report(check: Check, data: str, path: str, embed_audio: bool = F
 def _tag_mistakes(evaluation: Evaluation) -> Iterator[Prediction]:
     """Yield a prediction for each wrong tag: with no label if it is false, or none if missed."""
     for fold in evaluation.folds:
+        assert isinstance(fold, Fold)
         places = {tag: place for place, tag in enumerate(fold.model.classes.tolist())}
         for one, probabilities in zip(fold.predictions(), fold.answer.probabilities, strict=True):
             for tag in sorted({*one.label} ^ {*one.prediction}):
                 label, found = (tag, None) if tag in one.label else (None, tag)
                 probability = probabilities[places[tag]] if tag in places else 0.0
                 yield replace(one, label=label, prediction=found, probability=probability)
+
+
+def _in_turns(lists: Iterable[list[Item]]) -> list[Item]:
+    return list(filter(None, chain(*zip_longest(*lists))))
 
 
 def _distinct(mistakes: list[Prediction]) -> list[Prediction]:

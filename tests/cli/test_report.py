@@ -117,6 +117,27 @@ def test_a_report_on_tags_names_the_tag_that_went_wrong(run, show):
     assert "Found hum" in first and first.endswith("\n5.wav")
 
 
+def test_a_report_on_events_has_curves_and_plays_false_alarms_and_misses(run, show):
+    rng, rows = np.random.default_rng(0), []
+    for name, split in zip("abc", ["train", "train", "test"], strict=True):
+        samples = 0.01 * rng.standard_normal(16 * RATE)
+        for start in (1, 5, 9, 13):
+            samples[start * RATE :][:RATE] += sounds.sound("chirp", rng)
+            marked = 11 if (name, start) == ("c", 9) else start
+            rows.append(f"{name}.wav,{MARKUP},{marked},{marked + 0.9},{split}\n")
+        sf.write(f"{name}.wav", samples, RATE)
+    Path("data.csv").write_text("path,label,start,end,split\n" + "".join(rows))
+    splits = ["--task=events", "--train=train", "--test=test"]
+    result = run("evaluate", "data.csv", *splits, "--json", "--report=r.html", *TINY)
+    figures, page = json.loads(result.stdout)["events"][MARKUP], show("r.html")
+
+    assert f"{MARKUP}: 4 events, threshold {figures['threshold']:.2f}" in page.inner_text("#curves")
+    top = page.locator("#curves path.recall").evaluate("path => path.getBBox().y")
+    assert top == round(100 - 100 * figures["curve"][-1][2])
+    assert page.locator("#mistakes audio").first.evaluate(PLAY)[0] == pytest.approx(9, abs=0.8)
+    assert page.locator("#misses audio").evaluate(PLAY)[0] == pytest.approx(11, abs=0.5)
+
+
 @pytest.mark.parametrize(("name", "subtype"), [("a.aiff", "PCM_16"), ("a.wav", "IMA_ADPCM")])
 def test_a_format_that_browsers_cannot_play_is_named_unless_it_is_embedded(name, subtype, run):
     sf.write(name, np.sin(np.arange(RATE)) / 2, RATE, subtype)

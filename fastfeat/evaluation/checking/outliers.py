@@ -13,7 +13,7 @@ from fastfeat.kernels.scaling import Floats
 from fastfeat.model.scorers import Scaler
 
 _NEIGHBOUR = 5  # the distance is to this one, so that a few strays do not hide each other
-_SMALLEST_CLASS = 6
+_SMALLEST_CLASS, _FEW_CLIPS = 6, 15
 _REFERENCES, _BLOCK = 2000, 1024
 _SPREADS, _LEAST_RATIO = 4, 1.8  # an outlier is beyond both
 
@@ -41,6 +41,7 @@ def outliers(
     if is_small.any():  # those are judged against the whole set
         excess[is_small] = _excess(points)[is_small]
     spread = 1.48 * np.median(np.abs(excess))  # a standard deviation that outliers do not inflate
+    spread *= 1 + _FEW_CLIPS / len(rows)  # a few clips give only a rough idea of it
     limit = max(_SPREADS * spread, np.log(_LEAST_RATIO))
 
     findings = []
