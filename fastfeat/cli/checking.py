@@ -38,8 +38,8 @@ def check(
         if report:
             check_output(report, [data, *map(source_file, found.clips)])
         names = {name for own in label_sets(found) for name in own}
-        labels = f"{len(names):,} labels, for the task {found.task}" if names else "no labels"
-        terminal.note(f"Found {len(found):,} clips with {labels}")
+        what = f"for the task {found.task}; labels: {len(names):,}" if names else "with no labels"
+        terminal.note(f"Found {len(found):,} clips {what}")
         result = check_data(found, runner, seed)
     print(json.dumps(result.to_json()) if as_json else _summary(result), flush=True)
     if report:

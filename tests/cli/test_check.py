@@ -99,6 +99,14 @@ def test_copies_and_groups_leak_between_splits_and_folds(check, paths):
     assert "'g2' are in the folds '1' and '2'" in fold["message"]
 
 
+def test_split_folders_without_classes_can_leak(check, paths):
+    for split, own in (("train", paths[:3]), ("test", paths[2:5])):
+        Path("sets", split).mkdir(parents=True)
+        for path in own:
+            shutil.copy(path, Path("sets", split))
+    assert [x["names"] for x in check("sets")["leak"]] == [{"2.wav"}]
+
+
 def test_annotated_recordings_are_checked_for_copies_and_leaks(check, paths):
     shutil.copy(paths[0], "copy.wav")
     rows = [[path, "call", 0.1, 0.3, "train"] for path in paths[:6]]

@@ -135,6 +135,8 @@ def _division(
     if not inside.any() or np.count_nonzero(~inside) < _FEWEST_CLIPS or has[~inside].mean() > most:
         return None
     rows = np.flatnonzero(has & inside)
+    if 3 * len(rows) < has.sum():  # among very many labels, a small share of the rest is a crowd
+        return None
     # Fisher's exact test, allowing for all the ways to choose that many labels.
     chance = scipy.stats.hypergeom.logsf(len(rows) - 1, len(has), has.sum(), inside.sum())
     if chance + math.log(math.comb(len(sizes), int(is_marked.sum()))) > math.log(_CHANCE):
