@@ -26,7 +26,7 @@ from fastfeat.parallel.runner import Runner
 
 N_CLASSES, N_PLANTED, FIRST = 10, 10, 15
 _RATE = 4000  # for confirming; a low one forgives some drift
-_SPEEDS = np.linspace(0.975, 1.025, 51)
+_SPEEDS, _FINER = np.linspace(0.975, 1.025, 51), np.linspace(-0.001, 0.001, 21)
 _CONFIRMED = 0.5
 
 # The extension, and what is done to the samples and the rate.
@@ -95,15 +95,16 @@ def unrelated(data: Dataset, sets: list[list[Any]]) -> tuple[list[Any], list[Any
 def cross_correlation(first: Any, second: Any) -> float:
     """Return the best normalised cross-correlation of two middle seconds, over lags and speeds."""
     one, other = (ff.read_audio(clip, _RATE)[0].astype(float) for clip in (first, second))
-    middle, peak = one[len(one) // 2 - _RATE :][: 2 * _RATE], 0.0
-    before = np.r_[0, np.cumsum(other**2)]
+    middle, before = one[len(one) // 2 - _RATE :][: 2 * _RATE], np.r_[0, np.cumsum(other**2)]
     analytic = scipy.signal.hilbert(other)
-    for speed in _SPEEDS:
+
+    def peak(speed: float) -> float:
         piece = soxr.resample(middle, 1, speed)
         energies = (before[len(piece) :] - before[: -len(piece)]).clip(1e-9) * (piece @ piece)
         products = scipy.signal.correlate(analytic, piece, "valid", "fft")
-        peak = max(peak, float((np.abs(products) / np.sqrt(energies)).max()))
-    return peak
+        return float((np.abs(products) / np.sqrt(energies)).max())
+
+    return max(map(peak, max(_SPEEDS, key=peak) + _FINER))
 
 
 def times(data: Callable[[], Any]) -> dict[str, Any]:
