@@ -89,11 +89,6 @@ class StreamingRidge:
         run_in_threads(add_panel, range(0, len(self._gram), _PANEL), self._n_threads)
         self._sums += np.vstack([rows.T @ targets, roots.T @ targets])
 
-    def merge(self, other: StreamingRidge) -> None:
-        """Add all the rows that another has been given."""
-        self._gram += other._gram
-        self._sums += other._sums
-
     def solve(self, penalty: float) -> tuple[Floats, Floats]:
         """Return the coefficients, (features, targets), and intercepts for the rows so far."""
         features, targets, total = self._sums[:-1, -1], self._sums[-1, :-1], self._sums[-1, -1]

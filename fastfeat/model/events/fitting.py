@@ -6,19 +6,21 @@ scoring high merely by being far from the rest, and is small enough to keep ever
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from fastfeat.audio.decoders.sources import Samples
 from fastfeat.data.events import Event
 from fastfeat.kernels.blas import blas_threads
 from fastfeat.kernels.scaling import Doubles, Floats
-from fastfeat.linear.ridge import StreamingRidge
+from fastfeat.linear.hinge import fit_hinge
 from fastfeat.model.events.head import EventHead
 from fastfeat.model.events.metrics import matches
 from fastfeat.model.events.peaks import PeakFinder
@@ -28,13 +30,16 @@ from fastfeat.model.scorers import Linear, expit
 from fastfeat.model.sigmoids import choose_thresholds, fit_sigmoids
 from fastfeat.model.windows import Scanner, Windows
 from fastfeat.parallel.runner import Cached, Runner
+from fastfeat.parallel.threads import map_in_threads
 from fastfeat.search.projection import MAX_COMPONENTS, SAMPLE_ROWS, Projection
 
-ALPHAS = (0.01, 0.04, 0.15, 0.5)  # times the rows' mean energy along a component
-_COMPONENTS, _COMPONENTS_PER_LABEL = 352, 6
+ALPHAS = (50, 12, 3, 0.8)
+_CLEAR_GAIN = 0.03  # new sounds differ more than held-out ones, so a strong penalty is safer
+_COMPONENTS, _COMPONENTS_PER_LABEL = 384, 2
 _BED_SAMPLES = 2**22  # in each fold
 _SAMPLED_PIECES, _SAMPLED_SCENES = 300, 500
 _BESIDE_EVENT = 0.3  # the weight of a copy's other windows, which are much the same in all
+_BATCH_ROWS = 384
 _TITLE = "Fitting the detector"
 
 Beds = dict[int, Samples]
@@ -58,6 +63,21 @@ class _Case(NamedTuple):
     is_hit: bool
 
 
+class _Fit(NamedTuple):
+    """A scorer, the peaks of those that each lacked a fold, and each label's held-out events."""
+
+    alpha: float
+    scorer: Linear
+    cases: list[_Case]
+    totals: Doubles
+
+    def average_precision(self) -> float:
+        hits = np.array([x.is_hit for x in sorted(self.cases, key=lambda x: -x.peak.probability)])
+        return float(
+            hits @ (hits.cumsum() / np.arange(1, len(hits) + 1)) / max(1, self.totals.sum())
+        )
+
+
 class EventFit:
     """One fit. Each fold's copies lie over that fold's own background."""
 
@@ -66,7 +86,8 @@ class EventFit:
     ) -> None:
         self.windows, self.pieces, self.classes, self.runner = windows, pieces, classes, runner
         self.settings, self.rate = windows.encoder.settings, windows.encoder.band.rate
-        self.encoded: list[_Encoded] = []
+        self.encoded: Sequence[_Encoded] = []
+        self.vectors = np.empty((0, 0), np.float16)  # of all pieces, end to end
         self.doubted: list[_Case] = []
 
     def run(self) -> EventHead:
@@ -75,15 +96,18 @@ class EventFit:
         projection = self._projection(beds)
         task = partial(_encode, self.windows, projection, beds)
         key = [self.windows.encoder.key(), projection.to_state(), list(beds.items())]
-        found = dict(runner.each("Encoding", task, self.pieces, Cached(_Encoded, lambda: key)))
-        self.pieces, self.encoded = [self.pieces[index] for index in found], list(found.values())
+        found = runner.each("Encoding", task, self.pieces, Cached(_Encoded, lambda: key))
+        used, self.encoded = zip(*found, strict=True)
+        self.pieces = [self.pieces[index] for index in used]
         runner.release()
         runner.progress(_TITLE, 0, 1)
-        with blas_threads(runner.n_threads):
-            scorer, cases, totals = self._fit()
-            self.doubted = list(self._unannotated(cases))
-            if self.doubted:
-                scorer, cases, totals = self._fit()
+        self.vectors = np.concatenate([encoded.vectors for encoded in self.encoded])
+        parts = np.split(self.vectors, np.cumsum([len(x.vectors) for x in self.encoded])[:-1])
+        self.encoded = [replace(x, vectors=own) for x, own in zip(self.encoded, parts, strict=True)]
+        with blas_threads(1):
+            fit = self._fit([self.settings.alpha] if self.settings.alpha else ALPHAS)
+            self.doubted = list(self._unannotated(fit.cases))
+            _, scorer, cases, totals = self._fit([fit.alpha]) if self.doubted else fit
         slopes, biases, thresholds = self._calibrate(cases, totals)
         runner.progress(_TITLE, 1, 1)
         labels = np.concatenate([piece.marks[:, 2] for piece in self.pieces]).astype(np.intp)
@@ -127,49 +151,31 @@ class EventFit:
         with blas_threads(self.runner.n_threads):
             return Projection.fit(rows, min(count, rows.shape[1]))
 
-    def _fit(self) -> tuple[Linear, list[_Case], Doubles]:
-        """Return the scorer, the held-out peaks, and the number of each label's held-out events."""
-        shape = self.encoded[0].vectors.shape[1], len(self.classes), self.runner.n_threads
-        parts, total = {fold: StreamingRidge(*shape) for fold in range(-1, N_FOLDS)}, 0.0
-        with blas_threads(1):
-            for fold, part in parts.items():
-                for vectors, aims, weights in self._blocks(fold):
-                    part.add(vectors, aims, weights)
-                    total += weights.sum()
+    def _fit(self, alphas: Sequence[float]) -> _Fit:
+        """Weaken the penalty for as long as the held-out events are clearly better found."""
+        aims, weights = zip(*map(self._aims, range(len(self.pieces))), strict=True)
+        aim_matrix, row_weights = scipy.sparse.vstack(aims, "csr"), np.concatenate(weights)
+        folds = np.repeat([piece.fold for piece in self.pieces], list(map(len, weights)))
 
-        def without(fold: int | None, alphas: Sequence[float]) -> list[Linear]:
-            ridge = StreamingRidge(*shape)
-            for other in sorted(parts.keys() - {fold}):
-                ridge.merge(parts[other])
-            solved = (ridge.solve(alpha * total / shape[0]) for alpha in alphas)
-            return [Linear(*(array.astype(np.float32) for array in pair)) for pair in solved]
+        def without(alpha: float, fold: int) -> Linear:
+            kept, seed = row_weights * (folds != fold), self.pieces[0].seed
+            return Linear(*fit_hinge(self.vectors, aim_matrix, kept, alpha, seed))
 
-        alphas = [self.settings.alpha] if self.settings.alpha else ALPHAS
-        scorers, errors = [without(fold, alphas) for fold in range(N_FOLDS)], np.zeros(len(alphas))
-        for fold, own in enumerate(scorers):
-            for vectors, aims, weights in self._blocks(fold):
-                errors += [weights @ np.square(x(vectors).clip(0, 1) - aims).sum(1) for x in own]
-        # The strongest penalty that does about as well: new sounds differ more than held-out ones.
-        best = np.flatnonzero(errors <= 1.05 * errors.min())[-1]
-        cases, totals = [], np.zeros(len(self.classes))
-        for index, piece in enumerate(self.pieces):
-            if piece.fold >= 0:
-                cases += self._cases(index, scorers[piece.fold][best], totals)
-        return without(None, [alphas[best]])[0], cases, totals
+        best = None
+        for alpha in alphas:
+            task, n_threads = partial(without, alpha), self.runner.n_threads
+            *scorers, whole = map_in_threads(task, range(N_FOLDS + 1), n_threads)
+            fit = _Fit(alpha, whole, [], np.zeros(len(self.classes)))
+            for index, piece in enumerate(self.pieces):
+                if piece.fold >= 0:
+                    fit.cases.extend(self._cases(index, scorers[piece.fold], fit.totals))
+            if best and fit.average_precision() <= (1 + _CLEAR_GAIN) * best.average_precision():
+                break
+            best = fit
+        assert best
+        return best
 
-    def _blocks(self, fold: int) -> Iterator[tuple[Floats, Floats, Doubles]]:
-        """Yield the vectors of a fold, the scores to aim for, and their weights."""
-        waiting, count = [], 0
-        indices = [index for index, piece in enumerate(self.pieces) if piece.fold == fold]
-        for index in indices:
-            waiting.append((self.encoded[index].vectors, *self._aims(index)))
-            count += len(waiting[-1][0])
-            if count > 2048 or index == indices[-1]:
-                vectors, aims, weights = map(np.concatenate, zip(*waiting, strict=True))
-                yield vectors.astype(np.float32), aims, weights
-                waiting, count = [], 0
-
-    def _aims(self, index: int) -> tuple[Floats, Doubles]:
+    def _aims(self, index: int) -> tuple[scipy.sparse.csr_array, Doubles]:
         """Aim for the share of a window that an event fills, or of the event that it holds."""
         encoded, piece = self.encoded[index], self.pieces[index]
         aims = np.zeros((len(encoded.vectors), len(self.classes)), np.float32)
@@ -190,7 +196,7 @@ class EventFit:
                 <= (peak.end - peak.start) / 2 + half
             )
             weights[is_near] = 0
-        return aims.clip(0, 1), weights
+        return scipy.sparse.csr_array((1.001 * aims).clip(0, 1)), weights
 
     def _cases(self, index: int, scorer: Linear, totals: Doubles) -> list[_Case]:
         """Return a piece's peaks, and add its events to `totals`. Annotations need no copies."""
@@ -261,15 +267,19 @@ def _sample_rows(windows: Windows, beds: Beds, count: int, piece: Piece) -> Floa
 
 
 def _encode(windows: Windows, projection: Projection, beds: Beds, piece: Piece) -> _Encoded:
-    vectors: list[Any] = []
-    times, marks, sizes = [], [], [0]
+    vectors, times, marks, sizes = [], [], [], [0]
+    waiting: list[Floats] = []  # a product of only a few rows would be slow
     for scene in _scenes(windows, beds, piece):
         piece.check()
-        own = list(Scanner(windows).scan([scene.samples], reduce=projection))
-        size = sum(map(len, own))
+        for rows in Scanner(windows).scan([scene.samples]):
+            if sum(map(len, waiting)) > _BATCH_ROWS:
+                vectors.append(projection(np.concatenate(waiting)))
+                waiting = []
+            waiting.append(rows)
+        size = math.ceil(len(scene.samples) / windows.hop)
         middles = scene.start + (np.arange(size) + 0.5) * windows.hop * scene.speed
         times.append(middles / windows.encoder.band.rate)
         marks.append(scene.marks / [windows.hop, windows.hop, 1] + [sum(sizes), sum(sizes), 0])
-        vectors, sizes = vectors + own, [*sizes, size]
-    joined = np.concatenate(vectors, dtype=np.float16)
+        sizes.append(size)
+    joined = np.concatenate([*vectors, projection(np.concatenate(waiting))], dtype=np.float16)
     return _Encoded(joined, np.concatenate(times), np.array(sizes[1:]), np.concatenate(marks))

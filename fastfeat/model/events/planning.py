@@ -29,7 +29,7 @@ from fastfeat.parallel.runner import Cached, Runner
 N_FOLDS = 5
 _PIECE_SECONDS = 30
 _MOST_WINDOWS = 300_000  # of the pieces as they are; beyond it, the labels take turns
-_COPIES, _EVENT_COPIES = 75, 6000  # times the setting `copies` for each label; at most in all
+_COPIES, _EVENT_COPIES = 75, 2500  # times the setting `copies` for each label; at most in all
 _BACKGROUND_COPIES = 200  # times that setting
 _SYNTHETIC_SOUNDS, _SYNTHETIC_NOISES = 100, 30  # likewise, for the sounds
 _FRAMES_PER_WINDOW = 8
