@@ -41,11 +41,11 @@ def check(
         what = f"for the task {found.task}; labels: {len(names):,}" if names else "with no labels"
         terminal.note(f"Found {len(found):,} clips {what}")
         result = check_data(found, runner, seed)
-    print(json.dumps(result.to_json()) if as_json else _summary(result), flush=True)
-    if report:
+    if report:  # first, since a reader such as `head` may end the printing
         from fastfeat.cli.report import write_check_report  # Matplotlib is slow to import
 
         write_check_report(result, data, report, embed_audio)
+    print(json.dumps(result.to_json()) if as_json else _summary(result), flush=True)
 
 
 def _clips(path: str, choices: dict[str, Any], terminal: Terminal) -> Dataset:
