@@ -69,6 +69,22 @@ def test_a_patch_model_predicts_files_and_arrays_on_several_cores(evaluated, nam
     np.testing.assert_allclose(found, np.tile(expected, (8, 1)), atol=0.02)
 
 
+def test_a_detector_finds_events_in_files_and_in_a_stream(evaluated, tmp_path):
+    rng, model_file, path = np.random.default_rng(0), tmp_path / "model.ffm", tmp_path / "field.wav"
+    calls = [(sounds.sound("hum", rng, 0.5), sounds.RATE) for _ in range(5)]
+    ff.AudioDetector(settings=sounds.TINY).fit(calls, ["hum"] * 5).save(model_file)
+    field = np.pad(sounds.sound("hum", rng, 0.5), 2 * sounds.RATE)
+    sf.write(path, field + rng.normal(0, 0.003, len(field)), sounds.RATE)
+    expected = [[x.start, x.end] for x in ff.Model.load(model_file).detect([path])[0]]
+    assert expected
+
+    scanned = "model.detect(paths * 24, ff.Runner(n_jobs=2))"
+    streamed = f"(live := model.stream({sounds.RATE})).push(sf.read(paths[0])[0]) + live.close()"
+    times = "(lambda *lists: [[[x.start, x.end] for x in found] for found in lists])"
+    found = evaluated(f"{times}(*{scanned}, {streamed})", model_file, path)
+    np.testing.assert_allclose(found, [expected] * 25, atol=0.05)
+
+
 def test_an_mp3_is_refused_with_the_package_to_install_and_the_job_goes_on(evaluated, tmp_path):
     paths = [tmp_path / "song.mp3", tmp_path / "song.wav"]
     for path in paths:
