@@ -24,24 +24,30 @@ def fit_hinge(
     vectors: NDArray[Any],
     aims: scipy.sparse.csr_array,
     weights: NDArray[np.float64],
+    kept: NDArray[np.bool_],
     penalty: float,
     seed: int,
-) -> tuple[Floats, Floats]:
-    """Return the coefficients, (features, labels), and intercepts for vectors of length 1."""
-    rng, n_features = np.random.default_rng(seed), vectors.shape[1]
+) -> list[tuple[Floats, Floats]]:
+    """Fit vectors of length 1, once for each column of `kept`, which says what rows take part.
+
+    Return each fit's coefficients, (features, labels), and intercepts.
+    """
+    rng, n_features, shape = np.random.default_rng(seed), vectors.shape[1], (-1, aims.shape[1])
     batches = rng.choice(len(weights), (_STEPS, _BATCH), p=weights / weights.sum())
-    coef, velocity = np.zeros((2, n_features + 1, aims.shape[1]), np.float32)
-    squares, decay = np.zeros(aims.shape[1], np.float32), np.float32(penalty / weights.sum())
+    coef, velocity = np.zeros((2, n_features + 1, kept.shape[1] * aims.shape[1]), np.float32)
+    squares, decay = np.zeros_like(coef[0]), np.float32(_BATCH * penalty / weights.sum())
     rows = np.full((_BATCH, n_features + 1), _INTERCEPT, np.float32)
     for step, batch in enumerate(batches, 1):
-        rows[:, :-1], wanted = vectors[batch], aims[batch].toarray()
-        errors = rows @ coef - wanted
-        errors *= np.where(errors < 0, wanted > 0, wanted < 1)
-        gradient = rows.T @ errors / _BATCH
+        rows[:, :-1], wanted = vectors[batch], aims[batch].toarray()[:, None]
+        errors = (rows @ coef).reshape(_BATCH, *shape) - wanted
+        errors *= (((errors < 0) & (wanted > 0)) | ((errors > 0) & (wanted < 1))) & kept[
+            batch, :, None
+        ]
+        gradient = rows.T @ errors.reshape(_BATCH, -1)
         gradient[:-1] += decay * coef[:-1]
-        velocity += 0.1 * (gradient - velocity)
         # One scale for each label, so that a rare one learns as fast as the others.
-        squares += max(1 / step, 0.01) * (np.square(gradient).mean(axis=0) - squares)
-        rate = _RATE * min(step / _WARM_UP, 1 - step / _STEPS)
+        squares += max(1 / step, 0.01) * (np.einsum("ij,ij->j", gradient, gradient) - squares)
+        velocity += 0.1 * (gradient - velocity)
+        rate = _RATE * min(step / _WARM_UP, 1 - step / _STEPS) * len(coef) ** 0.5
         coef -= velocity * (rate / (np.sqrt(squares) + 1e-9))
-    return coef[:-1], _INTERCEPT * coef[-1]
+    return [(x[:-1].copy(), _INTERCEPT * x[-1]) for x in np.hsplit(coef, kept.shape[1])]

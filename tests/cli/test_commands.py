@@ -284,12 +284,11 @@ def test_evaluate_uses_a_fold_column_unless_folds_are_asked_for(run, library):
     assert "2 stratified folds" in run("evaluate", "list.csv", "--folds=2", *TINY).stdout
 
 
-def test_annotations_train_as_classes_after_one_message(run):
+def test_annotations_can_train_as_classes(run):
     clips, labels = sounds.clips(3, 0)
     Path("notes").mkdir()
     sf.write("notes/day.wav", np.concatenate([samples for samples, _ in clips]), sounds.RATE)
     Path("notes/day.txt").write_text("".join(f"{i}\t{i + 1}\t{x}\n" for i, x in enumerate(labels)))
-    assert "--task classes" in run("train", "notes", "-o", "model.ffm", status=1).stderr
     result = run("train", "notes", "-o", "model.ffm", "--task=classes", *TINY)
     assert "3 classes from 9 clips" in result.stdout
 

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +31,6 @@ from fastfeat.model.scorers import Linear, expit
 from fastfeat.model.sigmoids import choose_thresholds, fit_sigmoids
 from fastfeat.model.windows import Scanner, Windows
 from fastfeat.parallel.runner import Cached, Runner
-from fastfeat.parallel.threads import map_in_threads
 from fastfeat.search.projection import MAX_COMPONENTS, SAMPLE_ROWS, Projection
 
 ALPHAS = (50, 12, 3, 0.8)
@@ -104,7 +104,7 @@ class EventFit:
         self.vectors = np.concatenate([encoded.vectors for encoded in self.encoded])
         parts = np.split(self.vectors, np.cumsum([len(x.vectors) for x in self.encoded])[:-1])
         self.encoded = [replace(x, vectors=own) for x, own in zip(self.encoded, parts, strict=True)]
-        with blas_threads(1):
+        with blas_threads(runner.n_threads):
             fit = self._fit([self.settings.alpha] if self.settings.alpha else ALPHAS)
             self.doubted = list(self._unannotated(fit.cases))
             _, scorer, cases, totals = self._fit([fit.alpha]) if self.doubted else fit
@@ -157,14 +157,12 @@ class EventFit:
         aim_matrix, row_weights = scipy.sparse.vstack(aims, "csr"), np.concatenate(weights)
         folds = np.repeat([piece.fold for piece in self.pieces], list(map(len, weights)))
 
-        def without(alpha: float, fold: int) -> Linear:
-            kept, seed = row_weights * (folds != fold), self.pieces[0].seed
-            return Linear(*fit_hinge(self.vectors, aim_matrix, kept, alpha, seed))
-
-        best = None
+        kept, best = folds[:, None] != np.arange(N_FOLDS + 1), None
         for alpha in alphas:
-            task, n_threads = partial(without, alpha), self.runner.n_threads
-            *scorers, whole = map_in_threads(task, range(N_FOLDS + 1), n_threads)
+            fits = fit_hinge(
+                self.vectors, aim_matrix, row_weights, kept, alpha, self.pieces[0].seed
+            )
+            *scorers, whole = starmap(Linear, fits)
             fit = _Fit(alpha, whole, [], np.zeros(len(self.classes)))
             for index, piece in enumerate(self.pieces):
                 if piece.fold >= 0:
