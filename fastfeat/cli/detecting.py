@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import click
 import soundfile
@@ -112,12 +113,19 @@ def _live(model: Model, rate: int | None, min_probability: float | None) -> Iter
         raise click.UsageError(
             "- reads audio from a pipe, as in: arecord | fastfeat detect MODEL -"
         )
-    raw = () if rate is None else (checked_rate("--rate", rate), 1, "PCM_16", "LITTLE", "RAW")
+    raw: tuple[Any, ...] = (
+        () if rate is None else (checked_rate("--rate", rate), 1, "PCM_16", "LITTLE", "RAW")
+    )
     try:
         sound = soundfile.SoundFile(sys.stdin.fileno(), "r", *raw, closefd=False)
     except soundfile.LibsndfileError as error:
         reason = "it is not WAV; for 16-bit mono samples with no header, add --rate HZ"
         raise AudioError("standard input", reason) from error
+    if sound.format.startswith("WAV") and not sound.seekable():
+        # A recorder cannot know the length that it writes in the header, so ignore that.
+        with sound:
+            raw = sound.samplerate, sound.channels, sound.subtype, "LITTLE", "RAW"
+        sound = soundfile.SoundFile(sys.stdin.fileno(), "r", *raw, closefd=False)
     with sound:
         stream = model.stream(sound.samplerate, min_probability)
         while len(block := sound.read(round(_BLOCK_SECONDS * sound.samplerate), "float32")):

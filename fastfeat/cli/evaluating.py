@@ -67,11 +67,11 @@ def evaluate(
     sides = {"splits": split, "training splits": train, "test splits": test}
     named = "".join(f"; {side}: {', '.join(names)}" for side, names in sides.items() if names)
     evaluation = replace(evaluation, protocol=evaluation.protocol + named)
-    print(json.dumps(evaluation.to_json()) if as_json else summary(evaluation), flush=True)
     if report:
         from fastfeat.cli.report import write_report  # Matplotlib is slow to import
 
         write_report(evaluation, data, report, embed_audio)
+    print(json.dumps(evaluation.to_json()) if as_json else summary(evaluation), flush=True)
 
 
 def _refuse_together(name: str, *others: str) -> None:

@@ -100,7 +100,7 @@ noise = click.option(
     "--noise", metavar="PATH", multiple=True, help="Recordings of your site's noise, to train with."
 )
 report = together(
-    click.option("--report", metavar="FILE.html", help="Also write a self-contained page."),
+    click.option("--report", metavar="FILE.html", help="Also write a page that plays the faults."),
     click.option("--embed-audio", is_flag=True, help="Put excerpts of the audio in that page."),
 )
 jobs = click.option("--jobs", "-j", type=click.IntRange(1, 1024), help="Cores.  [default: all]")

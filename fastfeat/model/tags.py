@@ -81,7 +81,8 @@ class TagTargets:
         truth = self.matrix(np.array([one.clip for one in held]) if held else used)
         scores = np.array([one.scores for one in held]) if held else truth.astype(np.float64)
         slopes, biases = fit_sigmoids(scores, truth)
-        thresholds = choose_thresholds(expit(slopes * scores + biases), truth, truth.sum(axis=0))
+        totals = truth.sum(axis=0)
+        thresholds = choose_thresholds(expit(slopes * scores + biases), truth, totals, totals)
         counts = self.take(used).present.sum(axis=0).astype(np.int64)
         return TagHead(self.classes, counts, scorer, slopes, biases, thresholds)
 

@@ -13,18 +13,18 @@ from fastfeat.audio.reading import Clip
 from fastfeat.data.dataset import Dataset
 from fastfeat.errors import DataError
 from fastfeat.model.model import Model
-from fastfeat.model.training import Recipe
-from fastfeat.parallel.runner import Runner
-from fastfeat.search.catalog import UNKNOWN, Catalog, Source
-from fastfeat.search.learning import learn_embedder, recipe_of
-from fastfeat.search.library import KIND, Library
-from fastfeat.search.projection import (
+from fastfeat.model.projection import (
     MAX_COMPONENTS,
     N_COMPONENTS,
     SAMPLE_ROWS,
     Projection,
     unit,
 )
+from fastfeat.model.training import Recipe
+from fastfeat.parallel.runner import Runner
+from fastfeat.search.catalog import UNKNOWN, Catalog, Source
+from fastfeat.search.learning import learn_embedder, recipe_of
+from fastfeat.search.library import KIND, Library
 from fastfeat.search.ranking import Segments
 from fastfeat.search.scanning import Scan
 from fastfeat.search.vectors import CODE_SCALE, TimedRows, as_codes

@@ -21,8 +21,8 @@ from fastfeat.errors import DataError
 from fastfeat.kernels.blas import blas_threads
 from fastfeat.model import training
 from fastfeat.model.encoder import Encoder
+from fastfeat.model.projection import N_COMPONENTS, SAMPLE_ROWS, Projection
 from fastfeat.parallel.runner import Cached, Runner
-from fastfeat.search.projection import N_COMPONENTS, SAMPLE_ROWS, Projection
 from fastfeat.search.vectors import Embedder, TimedRows, timed_rows
 
 _PIECE_SECONDS = 30

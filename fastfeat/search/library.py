@@ -15,10 +15,10 @@ from fastfeat.data.dataset import Dataset
 from fastfeat.errors import AudioError, ModelFileError
 from fastfeat.kernels.blas import blas_threads
 from fastfeat.model.encoder import Encoder
+from fastfeat.model.projection import Projection
 from fastfeat.model.settings import Settings
 from fastfeat.parallel.runner import Runner
 from fastfeat.search.catalog import Catalog, home_of
-from fastfeat.search.projection import Projection
 from fastfeat.search.ranking import Segments
 from fastfeat.search.vectors import Embedder, Query
 from fastfeat.storage import State, StrPath, blaming, checked_array, read_model, write_model

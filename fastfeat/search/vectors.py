@@ -17,8 +17,8 @@ from fastfeat.audio.segments import Segment
 from fastfeat.errors import AudioError
 from fastfeat.kernels.scaling import Floats
 from fastfeat.model.encoder import Encoder
+from fastfeat.model.projection import Projection
 from fastfeat.parallel.runner import Cached, Runner
-from fastfeat.search.projection import Projection
 
 CODE_SCALE = 32_767  # a code is a unit vector times this, in 16 bits
 QUERY_SEGMENTS = 8  # each costs a pass over the library

@@ -26,9 +26,9 @@ from fastfeat.kernels.blas import blas_threads
 from fastfeat.kernels.scaling import Floats
 from fastfeat.model.encoder import Encoder
 from fastfeat.model.examples import CLIP_SECONDS, TrainingRecording, training_versions
+from fastfeat.model.projection import Projection
 from fastfeat.model.training import Recipe, learn
 from fastfeat.parallel.runner import Cached, Runner
-from fastfeat.search.projection import Projection
 
 FULL_BAND = 1e6  # the treble of a clip that has lost none, in Hz
 _BLOCK = 2000  # clips whose whole rows are held at once

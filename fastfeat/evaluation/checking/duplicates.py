@@ -22,8 +22,8 @@ from fastfeat.evaluation.checking.findings import Finding, label_sets, listed
 from fastfeat.evaluation.relatives import Pair, copies_among
 from fastfeat.kernels.blas import blas_threads
 from fastfeat.model.examples import CLIP_SECONDS
+from fastfeat.model.projection import N_COMPONENTS, unit
 from fastfeat.parallel.runner import Runner
-from fastfeat.search.projection import N_COMPONENTS, unit
 
 _CLOSE, _NEAR = 0.45, 0.2  # signatures: a close pair is always compared, a near one may be
 _VECTOR_WEIGHT = 0.5  # beside the signature

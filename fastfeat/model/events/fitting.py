@@ -1,7 +1,7 @@
 """Fit a detector's head to the windows of its pieces, and calibrate it on held-out ones.
 
-A window's row is reduced to a short vector of length 1. That keeps a loud or strange sound from
-scoring high merely by being far from the rest, and is small enough to keep every window.
+A window's row is reduced to its principal components, which are few enough to keep every window.
+The head then needs only the strongest of them, and one mix of them all for each label.
 """
 
 from __future__ import annotations
@@ -22,23 +22,25 @@ from fastfeat.data.events import Event
 from fastfeat.kernels.blas import blas_threads
 from fastfeat.kernels.scaling import Doubles, Floats
 from fastfeat.linear.hinge import fit_hinge
-from fastfeat.model.events.head import EventHead
+from fastfeat.model.events.head import STRONG_COMPONENTS, EventHead, relative
 from fastfeat.model.events.metrics import matches
 from fastfeat.model.events.peaks import PeakFinder
 from fastfeat.model.events.planning import N_FOLDS
 from fastfeat.model.events.scenes import Piece, Scene, bed_of, scenes_of
+from fastfeat.model.projection import MAX_COMPONENTS, SAMPLE_ROWS, Projection
 from fastfeat.model.scorers import Linear, expit
 from fastfeat.model.sigmoids import choose_thresholds, fit_sigmoids
 from fastfeat.model.windows import Scanner, Windows
 from fastfeat.parallel.runner import Cached, Runner
-from fastfeat.search.projection import MAX_COMPONENTS, SAMPLE_ROWS, Projection
 
-ALPHAS = (50, 12, 3, 0.8)
+ALPHAS = (80, 20, 5, 1.25)
 _CLEAR_GAIN = 0.03  # new sounds differ more than held-out ones, so a strong penalty is safer
-_COMPONENTS, _COMPONENTS_PER_LABEL = 384, 2
+_COMPONENTS = 512  # and two more for each event
 _BED_SAMPLES = 2**22  # in each fold
 _SAMPLED_PIECES, _SAMPLED_SCENES = 300, 500
 _BESIDE_EVENT = 0.3  # the weight of a copy's other windows, which are much the same in all
+_EVENTS_PER_SOURCE = 10  # as far as calibration is concerned
+_RECALL_WEIGHT = 0.4  # beside precision: new recordings hold more to mistake than held-out ones
 _BATCH_ROWS = 384
 _TITLE = "Fitting the detector"
 
@@ -102,8 +104,8 @@ class EventFit:
         runner.release()
         runner.progress(_TITLE, 0, 1)
         self.vectors = np.concatenate([encoded.vectors for encoded in self.encoded])
-        parts = np.split(self.vectors, np.cumsum([len(x.vectors) for x in self.encoded])[:-1])
-        self.encoded = [replace(x, vectors=own) for x, own in zip(self.encoded, parts, strict=True)]
+        views = np.split(self.vectors, np.cumsum([len(x.vectors) for x in self.encoded])[:-1])
+        self.encoded = [replace(x, vectors=own) for x, own in zip(self.encoded, views, strict=True)]
         with blas_threads(runner.n_threads):
             fit = self._fit([self.settings.alpha] if self.settings.alpha else ALPHAS)
             self.doubted = list(self._unannotated(fit.cases))
@@ -112,7 +114,9 @@ class EventFit:
         runner.progress(_TITLE, 1, 1)
         labels = np.concatenate([piece.marks[:, 2] for piece in self.pieces]).astype(np.intp)
         counts = np.bincount(labels, minlength=len(self.classes)).astype(np.int64)
-        head = EventHead(self.classes, counts, projection, scorer, slopes, biases, thresholds)
+        axes = np.hstack([projection.axes[:, :STRONG_COMPONENTS], projection.axes @ scorer.coef])
+        parts = replace(projection, axes=axes), scorer.intercept, slopes, biases, thresholds
+        head = EventHead(self.classes, counts, *parts)
         hop = self.windows.hop / self.rate
         for index, peak, _ in sorted(self.doubted, key=lambda case: self.pieces[case.piece].source):
             piece, label = self.pieces[index], int(peak.label)
@@ -147,7 +151,7 @@ class EventFit:
         each = -(-SAMPLE_ROWS // sum(piece.n_copies + 1 for piece in inputs))
         task = partial(_sample_rows, self.windows, beds, each)
         rows = np.concatenate([part for _, part in self.runner.each("Sampling", task, inputs)])
-        count = min(_COMPONENTS + _COMPONENTS_PER_LABEL * len(self.classes), MAX_COMPONENTS)
+        count = min(_COMPONENTS + 2 * sum(len(x.marks) for x in self.pieces), MAX_COMPONENTS)
         with blas_threads(self.runner.n_threads):
             return Projection.fit(rows, min(count, rows.shape[1]))
 
@@ -216,12 +220,12 @@ class EventFit:
         return [_Case(index, peak, bool(hit)) for peak, hit in matches(truth, found, np.inf)]
 
     def _unannotated(self, cases: list[_Case]) -> Iterator[_Case]:
-        """Yield the peaks, clear of every annotation, that are as high as most true ones."""
+        """Yield the peaks, clear of every annotation, that are about as high as a true one."""
         heights: dict[Any, list[float]] = {}
         for case in cases:
             if case.is_hit:
                 heights.setdefault(case.peak.label, []).append(case.peak.probability)
-        sure = {label: max(0.5, np.quantile(own, 0.25)) for label, own in heights.items()}
+        sure = {label: max(0.5, 0.8 * np.median(own)) for label, own in heights.items()}
         for case in cases:
             is_sure = case.peak.probability >= sure.get(case.peak.label, np.inf)
             if is_sure and not case.is_hit and self.pieces[case.piece].kind == "annotated":
@@ -240,10 +244,15 @@ class EventFit:
         table = np.zeros((3, max(1, *map(len, columns)), len(columns)))
         for label, own in enumerate(columns):
             table[:, : len(own), label] = np.array([(*case, 1) for case in own]).reshape(-1, 3).T
-        heights, hits, counts = table
-        slopes, biases = fit_sigmoids(heights, hits, counts)
-        probabilities = counts * expit(slopes * heights + biases)
-        return slopes, biases, choose_thresholds(probabilities, hits, totals)
+        heights, hits, is_real = table
+        # The events of one recording, or the copies of one example, are much alike.
+        sources = {(piece.source, label) for piece in self.pieces for label in piece.marks[:, 2]}
+        evidence = np.bincount([int(label) for _, label in sources], minlength=len(columns))
+        weights = is_real * np.minimum(1, _EVENTS_PER_SOURCE * evidence / totals)
+        slopes, biases = fit_sigmoids(heights, hits, weights)
+        probabilities = is_real * expit(slopes * heights + biases)
+        thresholds = choose_thresholds(probabilities, hits, _RECALL_WEIGHT * totals, evidence)
+        return slopes, biases, thresholds
 
 
 def _overlap(one: Event, other: Event) -> bool:
@@ -264,6 +273,11 @@ def _sample_rows(windows: Windows, beds: Beds, count: int, piece: Piece) -> Floa
     return np.concatenate(parts)
 
 
+def _vectors(projection: Projection, rows: list[Floats]) -> NDArray[np.float16]:
+    coordinates = projection.coordinates(np.concatenate(rows))
+    return relative(coordinates, coordinates[:, :STRONG_COMPONENTS]).astype(np.float16)
+
+
 def _encode(windows: Windows, projection: Projection, beds: Beds, piece: Piece) -> _Encoded:
     vectors, times, marks, sizes = [], [], [], [0]
     waiting: list[Floats] = []  # a product of only a few rows would be slow
@@ -271,7 +285,7 @@ def _encode(windows: Windows, projection: Projection, beds: Beds, piece: Piece) 
         piece.check()
         for rows in Scanner(windows).scan([scene.samples]):
             if sum(map(len, waiting)) > _BATCH_ROWS:
-                vectors.append(projection(np.concatenate(waiting)))
+                vectors.append(_vectors(projection, waiting))
                 waiting = []
             waiting.append(rows)
         size = math.ceil(len(scene.samples) / windows.hop)
@@ -279,5 +293,5 @@ def _encode(windows: Windows, projection: Projection, beds: Beds, piece: Piece) 
         times.append(middles / windows.encoder.band.rate)
         marks.append(scene.marks / [windows.hop, windows.hop, 1] + [sum(sizes), sum(sizes), 0])
         sizes.append(size)
-    joined = np.concatenate([*vectors, projection(np.concatenate(waiting))], dtype=np.float16)
+    joined = np.concatenate([*vectors, _vectors(projection, waiting)])
     return _Encoded(joined, np.concatenate(times), np.array(sizes[1:]), np.concatenate(marks))

@@ -15,13 +15,22 @@ from fastfeat.kernels.scaling import Floats
 from fastfeat.model.classes import checked_labels
 from fastfeat.model.encoder import Encoder
 from fastfeat.model.events.peaks import Peak
-from fastfeat.model.scorers import Linear, Scores, expit
+from fastfeat.model.projection import Projection
+from fastfeat.model.scorers import Scores, expit
 from fastfeat.model.windows import Windows
-from fastfeat.search.projection import Projection
 from fastfeat.storage import State, checked_array
 
 CONTEXT = 4  # windows. More of it lies behind than ahead, since a stream must wait for that.
 _PARTS = (-0.5, 0.5), (1.5 - CONTEXT, 1.5)
+STRONG_COMPONENTS = 128
+
+
+def relative(values: Floats, strong: Floats) -> Floats:
+    """Divide by the length of each row's strongest components.
+
+    That keeps a loud or strange sound from scoring high merely by being far from all the rest.
+    """
+    return values / np.linalg.norm(strong, axis=1, keepdims=True).clip(1e-30)
 
 
 def detector_windows(encoder: Encoder) -> Windows:
@@ -42,8 +51,8 @@ class EventHead:
 
     classes: NDArray[Any]
     counts: NDArray[np.int64]  # of training events
-    projection: Projection
-    scorer: Linear
+    projection: Projection  # its first components, and then an axis for each label
+    intercepts: Floats
     slopes: Scores
     biases: Scores
     thresholds: Scores
@@ -52,7 +61,8 @@ class EventHead:
 
     def scores(self, rows: Floats) -> Floats:
         """Return (windows, labels)."""
-        return self.scorer(self.projection(rows))
+        strong, raw = np.hsplit(self.projection.coordinates(rows), [-len(self.classes)])
+        return relative(raw, strong) + self.intercepts
 
     def events(
         self, peaks: Iterable[Peak], hop: float, end: float, min_probability: float | None
@@ -69,17 +79,18 @@ class EventHead:
 
     def to_state(self) -> State:
         saved = {name: x for name, x in vars(self).items() if name != "unannotated"}
-        parts = {"projection": self.projection.to_state(), "scorer": self.scorer.to_state()}
-        return saved | {"classes": self.classes.tolist(), **parts}
+        return saved | {"classes": self.classes.tolist(), "projection": self.projection.to_state()}
 
     @classmethod
     def from_state(cls, state: State, n_features: int) -> EventHead:
         classes = checked_labels(state["classes"], 1)
-        projection = Projection.from_state(state["projection"], len(_PARTS) * n_features)
+        shape = len(_PARTS) * n_features, STRONG_COMPONENTS + len(classes)
+        projection = Projection.from_state(state["projection"], *shape)
+        checks.whole("its number of axes", projection.n_components, len(classes) + 1)
         names = ("slopes", "biases", "thresholds")
         slopes, biases, thresholds = (
             checked_array(state, name, classes.shape, np.float64) for name in names
         )
         counts = checked_array(state, "counts", classes.shape, np.int64)
-        scorer = Linear.from_state(state["scorer"], projection.n_components, len(classes))
-        return cls(classes, counts, projection, scorer, slopes, biases, thresholds)
+        intercepts = checked_array(state, "intercepts", classes.shape, np.float32)
+        return cls(classes, counts, projection, intercepts, slopes, biases, thresholds)

@@ -53,19 +53,23 @@ class Projection:
 
     def __call__(self, rows: Floats) -> Floats:
         """Return (rows, components)."""
+        return unit(self.coordinates(rows))
+
+    def coordinates(self, rows: Floats) -> Floats:
+        """Return the vectors before they are scaled."""
         vectors = np.empty((len(rows), self.n_components), np.float32)
         for first in range(0, len(rows), _BLOCK_ROWS):
             block = slice(first, first + _BLOCK_ROWS)
             vectors[block] = (_roots(rows[block]) - self.centre) @ self.axes
-        return unit(vectors)
+        return vectors
 
     def to_state(self) -> State:
         return dict(vars(self))
 
     @classmethod
-    def from_state(cls, state: State, n_features: int) -> Projection:
+    def from_state(cls, state: State, n_features: int, most: int = MAX_COMPONENTS) -> Projection:
         axes = checked_array(state, "axes", (n_features, None), np.float32)
-        checks.whole("its number of components", axes.shape[1], 1, MAX_COMPONENTS)
+        checks.whole("its number of components", axes.shape[1], 1, most)
         return cls(checked_array(state, "centre", (n_features,), np.float32), axes)
 
 

@@ -3,7 +3,7 @@ import pytest
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler, normalize
 
-from fastfeat.search.projection import Projection
+from fastfeat.model.projection import Projection
 
 
 def features(n_rows, seed=0, n_causes=6):
