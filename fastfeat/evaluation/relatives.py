@@ -11,7 +11,6 @@ import numpy as np
 
 from fastfeat.audio.reading import Clip
 from fastfeat.audio.recording import Recording
-from fastfeat.audio.segments import equal_spans, find_sound
 from fastfeat.data import copies
 from fastfeat.data.dataset import Dataset
 from fastfeat.data.folds import guessed_recordings, has_groups
@@ -90,10 +89,7 @@ class _Pair(Recording):
 
 
 def _identify(with_signature: bool, recording: Recording) -> _Identity:
-    has_sound = False
-    for span in equal_spans(recording.blocks(identify=True), 2**16):
-        has_sound = has_sound or find_sound(span, recording.own_rate) is not None
-    if not has_sound:
+    if not recording.has_sound():
         raise recording.silence_error()
     signature = copies.signature(recording.clip) if with_signature else None
     return _Identity(recording.fingerprint, signature)

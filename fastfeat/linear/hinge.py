@@ -28,7 +28,7 @@ def fit_hinge(
     penalty: float,
     seed: int,
 ) -> list[tuple[Floats, Floats]]:
-    """Fit vectors of about length 1, once for each column of `kept`, which says what rows take part.
+    """Fit vectors of about length 1, once for each column of `kept`: the rows that take part.
 
     Return each fit's coefficients, (features, labels), and intercepts.
     """

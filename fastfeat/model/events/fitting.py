@@ -236,7 +236,7 @@ class EventFit:
     def _calibrate(self, cases: list[_Case], totals: Doubles) -> tuple[Doubles, Doubles, Doubles]:
         """Return each label's slope, bias and threshold."""
         # Where little or nothing can be held out, a peak of half the aim is an even chance.
-        columns = [[(0.2, 0), (0.4, 0), (0.6, 1), (0.8, 1)] for _ in self.classes]
+        columns = [[(0.2, 0), (0.4, 0), (0.6, 1), (0.8, 1)] * 5 for _ in self.classes]
         columns = [own if total < 3 else [] for own, total in zip(columns, totals, strict=True)]
         totals = totals + [len(own) / 2 for own in columns]
         for _, peak, is_hit in cases:

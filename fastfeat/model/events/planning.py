@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,7 @@ def measured(data: Dataset, runner: Runner) -> tuple[Dataset, NDArray[np.int64]]
 def cut_pieces(data: Dataset, classes: Sequence[Any], runner: Runner) -> list[Piece]:
     """Return the pieces of clips whose true lengths are known."""
     numbers, pieces = {label: number for number, label in enumerate(classes)}, []
+    annotated = sum(compress(data.seconds, map(is_annotated, data.labels)))
     for source, recording in enumerate(data.recordings()):
         rate, seconds, label = data.rates[source], data.seconds[source], data.labels[source]
         events = events_of(label, seconds)
@@ -60,7 +61,11 @@ def cut_pieces(data: Dataset, classes: Sequence[Any], runner: Runner) -> list[Pi
             runner.warn(
                 f"{recording.name}: left out {late} events that start after its end", "late"
             )
-        kind, count = _kind(label), math.ceil(seconds / (_PIECE_SECONDS * max(1, 8000 / rate)))
+        kind, longest = _kind(label), _PIECE_SECONDS * max(1, 8000 / rate)
+        if kind == "annotated" and events:  # enough pieces to hold some out, each of a few events
+            least = max(10 * np.median(marks[:, 1] - marks[:, 0]), 4 * seconds / len(events))
+            longest = min(longest, max(annotated / (2 * N_FOLDS), least, 0.5))
+        count = math.ceil(seconds / longest)
         for start, end in pairwise(np.linspace(0, seconds, count + 1).tolist()):
             own = marks[(marks[:, 0] < end) & ((marks[:, 1] > start) | (marks[:, 0] == start))]
             own[:, :2] = own[:, :2].clip(start, end) - start
