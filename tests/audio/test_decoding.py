@@ -9,7 +9,6 @@ import sys
 import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
@@ -357,12 +356,11 @@ def test_what_is_not_a_readable_file_is_refused_with_the_cause(tmp_path, save):
             read_audio(path)
 
 
-def open_descriptors():
-    found = set()
-    for descriptor in range(256):
-        with suppress(OSError):
-            os.fstat(descriptor)
-            found.add(descriptor)
+def free_descriptors():
+    """Return the next few. On Windows, `fstat` fails on one that has leaked without its handle."""
+    found = [os.open(os.devnull, os.O_RDONLY) for _ in range(32)]
+    for descriptor in found:
+        os.close(descriptor)
     return found
 
 
@@ -370,7 +368,7 @@ def test_no_file_stays_open_even_if_reading_stops_early(files):
     gc.collect()
     gc.disable()
     try:
-        before = open_descriptors()
+        before = free_descriptors()
         unfinished = []
         for name in ("vorbis.ogg", "cbr.mp3", "aac.m4a", "pcm16.flac"):
             with open_audio(files["same"][name]) as stream:
@@ -379,7 +377,7 @@ def test_no_file_stays_open_even_if_reading_stops_early(files):
         for name in ("text.wav", "claims_rate_1.wav", "header_only.wav", "nan_samples.wav"):
             with pytest.raises(AudioError):
                 read_audio(files["broken"][name])
-        assert open_descriptors() == before
+        assert free_descriptors() == before
     finally:
         gc.enable()
 

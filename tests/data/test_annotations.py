@@ -39,7 +39,7 @@ def read(path, **options):
     ],
 )
 def test_real_annotations_read_as_in_crowsetta_and_so_does_what_it_writes(example, form, options):
-    crowsetta = pytest.importorskip("crowsetta")
+    crowsetta = pytest.importorskip("crowsetta", exc_type=ImportError)  # it fails under Wine
     shutil.copy(Path(crowsetta.__file__).parent / "examples" / example, example)
     theirs = crowsetta.formats.by_name(form).from_file(example, **options)
     marks = theirs.to_seq(round_times=False).segments if form == "aud-seq" else theirs.to_bbox()

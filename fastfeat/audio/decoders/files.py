@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property
@@ -60,7 +61,7 @@ def open_file(path: str) -> Source:
         if not file.read(3).startswith((b"ID3", b"\xff")):
             file.seek(0)
             with suppress(soundfile.LibsndfileError):
-                sound = _ForwardSoundFile(os.dup(file.fileno()))
+                sound = _ForwardSoundFile(file.fileno())
                 if 0 < sound.frames < _UNKNOWN_LENGTH and "MPEG" not in sound.subtype:
                     return _LibsndfileSource(path, sound)
                 sound.close()
@@ -82,6 +83,24 @@ def _has_ffmpeg() -> bool:
 
 
 class _ForwardSoundFile(soundfile.SoundFile):
+    """Reads from its own copy of a descriptor."""
+
+    def __init__(self, descriptor: int) -> None:
+        # On Windows libsndfile would close only the handle beneath, and descriptors would run out.
+        # Elsewhere it must be the one to close it: older versions do so whenever opening fails.
+        copy = os.dup(descriptor)
+        self._copies_to_close = [copy] if sys.platform == "win32" else []
+        try:
+            super().__init__(copy, closefd=not self._copies_to_close)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        super().close()
+        while self._copies_to_close:
+            os.close(self._copies_to_close.pop())
+
     def seekable(self) -> bool:
         """Keep soundfile from seeking after each read, which is slow in FLAC and wrong in Ogg."""
         return False
