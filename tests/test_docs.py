@@ -16,6 +16,7 @@ import soundfile as sf
 from click.testing import CliRunner
 
 from fastfeat.cli.main import main
+from fastfeat.model.events import fitting, planning
 from fastfeat.model.presets import PRESETS, TASK_PRESETS
 from tests import sounds
 
@@ -93,6 +94,9 @@ def beside_the_files(files, tmp_path, monkeypatch):
         small = {**sounds.TINY, "copies": 1, "views": presets["default"]["views"][:2]}
         monkeypatch.setitem(presets, "default", presets["default"] | small)
     monkeypatch.setitem(PRESETS, "wuelfing-small", PRESETS["wuelfing-small"] | sounds.TINY)
+    for name in ("_COPIES", "_BACKGROUND_COPIES", "_SYNTHETIC_SOUNDS"):
+        monkeypatch.setattr(planning, name, 20)
+    monkeypatch.setattr(fitting, "_COMPONENTS", 64)
 
 
 def can_run(code):
