@@ -62,7 +62,7 @@ def chosen_splits(data: Dataset, names: list[str] | None) -> Dataset:
     """Select splits where taking them all unasked would mix training clips with test clips."""
     if names is None and len(data.split_names) > 1:
         raise click.UsageError(
-            f"the manifest has the splits {', '.join(data.split_names)}; "
+            f"the data has the splits {', '.join(data.split_names)}; "
             "choose with --split, or take them all with --split all"
         )
     return data.select(names or ["all"])

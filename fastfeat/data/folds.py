@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -102,13 +103,14 @@ def has_groups(data: Dataset) -> bool:
 
 def guessed_recordings(data: Dataset) -> list[Hashable | None]:
     """Return a key that the numbered pieces of one recording share, going by the files' names."""
-    labels = data.labels if data.task == "classes" else [""] * len(data)
-    return [*recordings_of(_paths(data), labels)]
+    return [*recordings_of(_paths(data), _rarest_labels(data))]
 
 
 def tuning_units(data: Dataset, labels: Indices) -> Indices:
     """Number what training holds out together: groups; in a class of one, files; or else clips."""
     files = [source_file(clip) for clip in data.clips]
+    if data.task == "tags":
+        labels = np.unique(list(map(str, _rarest_labels(data))), return_inverse=True)[1]
     units = linked_groups(data.groups if has_groups(data) else guessed_recordings(data), files)
     for finer in (linked_groups(files), np.arange(len(data))):
         is_whole = groups_per_class(labels, units)[labels] == 1
@@ -125,6 +127,16 @@ def tuning_folds(labels: Indices, units: Indices, n_folds: int, seed: int) -> In
         fold = folds[members[unit]] = filled[own].sum(axis=0).argmin()
         np.add.at(filled[:, fold], own, shares[own])
     return np.where(np.count_nonzero(filled, axis=1)[labels] > 1, folds, -1)
+
+
+def _rarest_labels(data: Dataset) -> list[Any]:
+    """Return each clip's class or, where it has several labels, the one that fewest clips have."""
+    if data.task == "classes":
+        return data.labels
+    each = (x if isinstance(x, Collection) and not isinstance(x, str) else [x] for x in data.labels)
+    names = [sorted({str(getattr(one, "label", one)) for one in own}) for own in each]
+    counts = Counter(name for own in names for name in own)
+    return [min(own, key=counts.__getitem__, default="") for own in names]
 
 
 def _paths(data: Dataset) -> list[str | None]:

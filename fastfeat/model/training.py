@@ -69,7 +69,9 @@ class Recipe:
             encoder = replace(encoder, settings=settings)
         is_plain = settings.classifier == "ridge" and not (settings.vote or settings.has_networks)
         if task != "classes" and not is_plain:
-            raise SettingError(f"{task} need a preset of patches, the classifier ridge and no vote")
+            raise SettingError(
+                f"{task} need a preset of patches such as default, ridge and no vote"
+            )
         if noise and not settings.augmentation.copies:
             raise SettingError("noise is mixed into copies, and this makes none; set copies=4")
         return cls(preset, settings, encoder, seed, noise)

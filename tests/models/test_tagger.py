@@ -6,7 +6,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
 import fastfeat as ff
-from tests.sounds import KINDS, SMALL, TINY, mixtures
+from tests.sounds import KINDS, SMALL, TINY, clips, mixtures
 
 pytestmark = pytest.mark.filterwarnings("error")
 BINARIZER = MultiLabelBinarizer().fit([KINDS])
@@ -72,3 +72,12 @@ def test_a_preset_with_a_vote_tags_too():
 def test_what_cannot_be_tagged_is_refused_before_any_file_is_read(preset, tags, message):
     with pytest.raises(ff.FastfeatError, match=message):
         ff.AudioTagger(preset, settings=SMALL[preset]).fit(["a.wav", "b.wav"], tags)
+
+
+@pytest.mark.parametrize("has_groups", [False, True])
+def test_a_folder_or_group_for_each_tag_does_not_spoil_the_thresholds(library, has_groups):
+    _, paths, labels = library
+    tagger = ff.AudioTagger(settings=TINY)
+    tagger.fit(paths, [[label] for label in labels], labels if has_groups else None)
+    unseen, kinds = clips(2, 1)
+    assert np.array_equal(tagger.predict(unseen), BINARIZER.transform([[kind] for kind in kinds]))

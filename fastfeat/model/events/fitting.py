@@ -40,7 +40,7 @@ _BED_SAMPLES = 2**22  # in each fold
 _SAMPLED_PIECES, _SAMPLED_SCENES = 300, 500
 _BESIDE_EVENT = 0.3  # the weight of a copy's other windows, which are much the same in all
 _EVENTS_PER_SOURCE = 10  # as far as calibration is concerned
-_RECALL_WEIGHT = 0.4  # beside precision: new recordings hold more to mistake than held-out ones
+_LEAST_RECALL_WEIGHT = 0.35  # beside precision
 _BATCH_ROWS = 384
 _TITLE = "Fitting the detector"
 
@@ -251,8 +251,13 @@ class EventFit:
         weights = is_real * np.minimum(1, _EVENTS_PER_SOURCE * evidence / totals)
         slopes, biases = fit_sigmoids(heights, hits, weights)
         probabilities = is_real * expit(slopes * heights + biases)
-        thresholds = choose_thresholds(probabilities, hits, _RECALL_WEIGHT * totals, evidence)
-        return slopes, biases, thresholds
+        # The fewer the sources, the more that new recordings hold to mistake: favour precision.
+        recall_weights = (_LEAST_RECALL_WEIGHT * 100 + evidence) / (100 + evidence)
+        return (
+            slopes,
+            biases,
+            choose_thresholds(probabilities, hits, recall_weights * totals, evidence),
+        )
 
 
 def _overlap(one: Event, other: Event) -> bool:

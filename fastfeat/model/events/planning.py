@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastfeat import checks
 from fastfeat.audio.band import BASE_RATE, Band
 from fastfeat.audio.front_end import FrontEnd
 from fastfeat.audio.reading import MIN_SECONDS, part_of
@@ -114,8 +115,9 @@ def for_length(encoder: Encoder, seconds: float) -> Encoder:
     window = settings.window_seconds or float(f"{max(0.0125, min(0.6 * seconds, part)):.2g}")
     # The constant-Q transform looks too far ahead for a stream, and the others have no level.
     kept = [i for i, x in enumerate(settings.views) if x.front_end.front_end in ("mel", "stft")]
-    if not kept or window * CONTEXT > SEGMENT_SECONDS[1]:
-        raise SettingError("events need a view of mel or stft, and a window of at most 150 s")
+    checks.number("window_seconds", window, 0.01, SEGMENT_SECONDS[1] / CONTEXT)
+    if not kept:
+        raise SettingError("events need views of mel or stft, as the default preset has")
     views = [settings.views[index] for index in kept]
     if not encoder.views:
         views = [replace(x, front_end=_finer(x.front_end, window * rate)) for x in views]
@@ -140,10 +142,10 @@ def with_copies(
     counts = np.bincount(_all_marks(chosen)[:, 2].astype(np.intp))
     copies = settings.augmentation.copies
     per_event = min(_COPIES * copies, _EVENT_COPIES / len(counts)) / counts.clip(1)
-    # By the root of its length, so that a short clip that was moved to the background is heard.
+    # Hardly by its length, since a short clip that was moved to the background has most to teach.
     whole = np.bincount([x.source for x in chosen], [x.seconds for x in chosen])
-    claims = np.array([(x.kind != "example") * x.seconds / whole[x.source] ** 0.5 for x in chosen])
-    anywhere = np.minimum(_BACKGROUND_COPIES * copies * claims / (claims.sum() or 1), 20 * claims)
+    claims = np.array([(x.kind != "example") * x.seconds / whole[x.source] ** 0.7 for x in chosen])
+    anywhere = np.minimum(_BACKGROUND_COPIES * copies * claims / (claims.sum() or 1), 40 * claims)
     for piece, share in zip(chosen, anywhere, strict=True):
         piece.shares = np.append(per_event[piece.marks[:, 2].astype(np.intp)], share)
         piece.n_copies = int(piece.shares.sum() + rng.random())
