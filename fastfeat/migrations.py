@@ -23,7 +23,7 @@ def _from_format_1(kind: str, state: State) -> None:
         encoder["event_share"] = None
         settings, features = encoder["settings"], encoder.pop("features")
         kind_of_view = settings.pop("features")
-        settings |= {"copies": 0, "copy_weight": 1.0}
+        settings |= {"copies": 0, "copy_weight": 1.0, "square_roots": False}
         for view in settings["views"]:
             view["features"] = kind_of_view
             if "floor_db" in view:

@@ -49,7 +49,11 @@ class Familiarity:
         if self.odd is None:
             return expit((self.far - distance) / 0.2)
         far_margin = self.far - distance - _hint(scores)
-        return expit(np.minimum(far_margin / 0.2, (self.odd - _oddness(scores)) / 0.4))
+        margin = np.minimum(far_margin / 0.2, (self.odd - _oddness(scores)) / 0.4)
+        # Within both limits, it grows with how clearly the scores point at one class.
+        cosine = scores.max(axis=-1) / np.linalg.norm(scores, axis=-1).clip(1e-9)
+        clarity = -1.5 * np.log(1 - 0.999 * cosine.clip(0.01))
+        return expit(np.minimum(np.maximum(margin, 5 * margin), clarity))
 
     @classmethod
     def fit(cls, sample: Sequence[Example], held: Sequence[HeldOut]) -> Familiarity:

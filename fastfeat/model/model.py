@@ -26,7 +26,7 @@ from fastfeat.model.encoder import Encoder, Row
 from fastfeat.model.events.detecting import Detector, EventStream
 from fastfeat.model.events.head import EventHead, detector_windows
 from fastfeat.model.familiarity import MIN_FAMILIARITY
-from fastfeat.model.scorers import Foreign, Scores
+from fastfeat.model.scorers import Foreign, Scores, signed_roots
 from fastfeat.model.settings import SEGMENT_SECONDS
 from fastfeat.model.tasks import HEADS, ClipHead, Head
 from fastfeat.model.windows import WindowRows, Windows, window_rows
@@ -113,7 +113,7 @@ class Model:
         """Return the answer for a table's clips, perhaps as heard in "noise" or in a "room"."""
         head, cached = self.labeller, self._cached(_Pooled, condition)
         means = np.full((len(data), head.n_values), np.nan)
-        task = partial(self._pool, head.values, condition)
+        task = partial(self._pool, self._values, condition)
         for index, pooled in (runner or Runner()).each(_TITLE, task, data.recordings(), cached):
             means[index] = pooled.mean
         return head.answer(means)
@@ -139,7 +139,7 @@ class Model:
     ) -> Iterator[Answer | AudioError]:
         """Yield each clip's answer, or its error, as soon as it is known."""
         recordings, head = Dataset.of(clips).recordings(), self.labeller
-        task, cached = partial(self._pool, head.values, None), self._cached(_Pooled, None)
+        task, cached = partial(self._pool, self._values, None), self._cached(_Pooled, None)
         results = (runner or Runner()).attempt(_TITLE, task, recordings, cached)
         return (x if isinstance(x, AudioError) else head.answer(x.mean) for x in results)
 
@@ -235,7 +235,7 @@ class Model:
 
         rows = self.encoder.rows(segments(), recording.n_threads)
         stretches = groupby(rows, lambda row: row.segment.start)
-        scores = {start: self._mean(head.values, own) for start, own in stretches}
+        scores = {start: self._mean(self._values, own) for start, own in stretches}
         if not scores:
             raise recording.silence_error()
         # A quiet stretch may be the background, but a faint instant is only a codec's ringing.
@@ -246,6 +246,10 @@ class Model:
         silent = np.full(head.n_values, np.nan)
         answer = head.answer(np.array([scores.get(start, silent) for start in ends]))
         return Timeline(np.array(list(ends)), np.array(list(ends.values())), **vars(answer))
+
+    def _values(self, features: Floats) -> NDArray[Any]:
+        takes_roots = self.encoder.settings.square_roots
+        return self.labeller.values(signed_roots(features) if takes_roots else features)
 
     def _mean(self, values: RowValues, rows: Iterable[Row]) -> Scores | None:
         means = ((row.segment, values(row.features).mean(0, np.float64)) for row in rows)
@@ -267,7 +271,8 @@ class Model:
     def _cached(self, kind: type[Any], *options: Any) -> Cached[Any] | None:
         if isinstance(self.labeller.scorer, Foreign):  # it has no state to hash
             return None
-        return Cached(kind, lambda: [self._key(), self.labeller.to_state(), options])
+        head, takes_roots = self.labeller, self.encoder.settings.square_roots
+        return Cached(kind, lambda: [self._key(), takes_roots, head.to_state(), options])
 
     def _key(self) -> list[Any]:
         return [self.encoder.key(), self.encoder.event_share, self.encoder.typical_seconds]

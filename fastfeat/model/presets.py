@@ -26,7 +26,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     # Several small, unlike views beat one large dictionary at a fraction of its cost.
     "default": {
         "max_segment_seconds": 5.0,
-        "copies": 4,
+        "copies": 6,
+        "square_roots": True,
         "front_end": "mel",
         "n_atoms": 128,
         "n_components": 24,
@@ -92,6 +93,7 @@ _TAG_PRESETS: dict[str, dict[str, Any]] = {
     "default": {
         **PRESETS["default"],
         "copies": 2,
+        "square_roots": False,
         "n_atoms": 48,
         "grid": [16, 1],
         "cell_blend": 0.3,
@@ -111,6 +113,7 @@ _EVENT_PRESETS: dict[str, dict[str, Any]] = {
     "default": {
         **PRESETS["default"],
         "n_atoms": 48,
+        "copies": 4,
         "n_patches": 15_000,
         "window_overlap": EVENT_OVERLAP,
         "views": [*_VIEWS[:4], {**_VIEWS[4], "n_atoms": 96}, *_VIEWS[5:7]],

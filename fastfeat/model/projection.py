@@ -14,7 +14,7 @@ import numpy as np
 from fastfeat import checks
 from fastfeat.kernels.scaling import Floats
 from fastfeat.linear.components import principal_components
-from fastfeat.model.scorers import Scaler
+from fastfeat.model.scorers import Scaler, signed_roots
 from fastfeat.storage import State, checked_array
 
 N_COMPONENTS, MAX_COMPONENTS = 128, 1024
@@ -36,7 +36,7 @@ class Projection:
         """Learn from one or more rows; of very many, from evenly spaced ones."""
         count = checks.whole("n_components", n_components, 1, MAX_COMPONENTS)
         chosen = np.linspace(0, len(rows) - 1, min(len(rows), SAMPLE_ROWS)).astype(np.intp)
-        roots, rng = _roots(rows[chosen]), np.random.default_rng(0)
+        roots, rng = signed_roots(rows[chosen]), np.random.default_rng(0)
         scaler = Scaler.fit([roots], [np.ones(len(roots))])
         # A few rows span few directions. Faint random rows supply the rest, so that later
         # sounds that differ in other ways still get different vectors.
@@ -60,7 +60,7 @@ class Projection:
         vectors = np.empty((len(rows), self.n_components), np.float32)
         for first in range(0, len(rows), _BLOCK_ROWS):
             block = slice(first, first + _BLOCK_ROWS)
-            vectors[block] = (_roots(rows[block]) - self.centre) @ self.axes
+            vectors[block] = (signed_roots(rows[block]) - self.centre) @ self.axes
         return vectors
 
     def to_state(self) -> State:
@@ -76,8 +76,3 @@ class Projection:
 def unit(vectors: Floats) -> Floats:
     """Return vectors scaled to length 1. Zero stays zero."""
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
-
-
-def _roots(rows: Floats) -> Floats:
-    roots = np.abs(rows, dtype=np.float32)
-    return np.copysign(np.sqrt(roots, out=roots), rows, out=roots)  # a network's may be negative

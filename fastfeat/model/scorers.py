@@ -123,6 +123,12 @@ def one_column_per_class(scores: NDArray[Any]) -> NDArray[Any]:
     return np.hstack([-columns, columns]) if columns.shape[1] == 1 else columns
 
 
+def signed_roots(rows: Floats) -> Floats:
+    """Return square roots, under which a few strong responses drown the weak ones less."""
+    roots = np.abs(rows, dtype=np.float32)
+    return np.copysign(np.sqrt(roots, out=roots), rows, out=roots)  # a network's may be negative
+
+
 def softmax(logits: Scores) -> Scores:
     """Along the last axis. SciPy's would take longer to import than a clip takes to label."""
     powers = np.exp(logits - logits.max(axis=-1, keepdims=True))

@@ -79,6 +79,7 @@ class Settings:
     cell_blend: float = setting(0.0, checks.number, 0, 0.95)
     subsets: int | list[list[Any]] | None = setting(None, _subsets)
     withheld: float = setting(0.1, checks.number, 0, 0.5)
+    square_roots: bool = setting(False, checks.flag)
     classifier: Any = setting("ridge", _classifier)
     vote: bool = setting(False, checks.flag)
     alpha: float | None = setting(None, checks.number, 1e-6, 1e6)
@@ -144,7 +145,9 @@ def for_head(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     flat = settings.to_json()
     changed = override(flat, overrides)
     free = {"classifier", "vote", "window_seconds", "window_overlap", "max_training_seconds"}
-    free |= {"copy_weight", *vars(settings.augmentation)}.union(*CLASSIFIERS.values())
+    free |= {"copy_weight", "square_roots", *vars(settings.augmentation)}.union(
+        *CLASSIFIERS.values()
+    )
     for name in overrides.keys() - free:
         if any(changed.to_json().get(part) != flat.get(part) for part in (name, "views")):
             raise SettingError(

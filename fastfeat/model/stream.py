@@ -19,6 +19,7 @@ from fastfeat.errors import DataError
 from fastfeat.model.encoder import Encoder
 from fastfeat.model.examples import CLIP_SECONDS, Example, make_example, plan_recordings
 from fastfeat.model.familiarity import SAMPLE_ROWS, sampled
+from fastfeat.model.scorers import signed_roots
 from fastfeat.model.settings import Settings
 from fastfeat.model.tasks import ClipTargets
 from fastfeat.parallel.runner import Cached, Runner
@@ -110,6 +111,8 @@ class ExampleStream:
             if self._data.task == "classes" and labels[first] != labels[clip]:
                 names = " and ".join(recordings[i].name for i in sorted([first, clip]))
                 self._runner.warn(f"{names} hold the same audio under two labels", "two labels")
+            if encoder.settings.square_roots:
+                example = replace(example, features=signed_roots(example.features))
             yield replace(example, clip=clip, unit=int(units[clip]), fold=int(folds[clip]))
 
 

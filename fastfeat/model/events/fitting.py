@@ -34,7 +34,6 @@ from fastfeat.model.windows import Scanner, Windows
 from fastfeat.parallel.runner import Cached, Runner
 
 ALPHAS = (80, 20, 5, 1.25)
-_CLEAR_GAIN = 0.03  # new sounds differ more than held-out ones, so a strong penalty is safer
 _COMPONENTS = 512  # and two more for each event
 _BED_SAMPLES = 2**22  # in each fold
 _SAMPLED_PIECES, _SAMPLED_SCENES = 300, 500
@@ -161,6 +160,8 @@ class EventFit:
         aim_matrix, row_weights = scipy.sparse.vstack(aims, "csr"), np.concatenate(weights)
         folds = np.repeat([piece.fold for piece in self.pieces], list(map(len, weights)))
 
+        # New sounds differ more than a few held-out ones do, so a strong penalty is safer.
+        clear_gain = 0.15 / len({x.source for x in self.pieces if len(x.marks)}) ** 0.5
         kept, best = folds[:, None] != np.arange(N_FOLDS + 1), None
         for alpha in alphas:
             fits = fit_hinge(
@@ -171,7 +172,7 @@ class EventFit:
             for index, piece in enumerate(self.pieces):
                 if piece.fold >= 0:
                     fit.cases.extend(self._cases(index, scorers[piece.fold], fit.totals))
-            if best and fit.average_precision() <= (1 + _CLEAR_GAIN) * best.average_precision():
+            if best and fit.average_precision() <= (1 + clear_gain) * best.average_precision():
                 break
             best = fit
         assert best
