@@ -24,6 +24,7 @@ CLIP_SECONDS = 30  # are trained on, unless the class has few clips
 _CLASS_SECONDS, _CLASS_SEGMENTS = 1200, 1500  # what such a class may have, by both measures
 _COPIES = 14_000  # in all, if that leaves one for each clip
 _SEGMENTS_PER_COPY = 6
+_VARIED_SEGMENTS = 1400
 
 
 @dataclass
@@ -105,7 +106,9 @@ def plan_recordings(encoder: Encoder, data: Dataset, labels: Indices) -> list[Tr
     limits = np.minimum(limits, np.maximum(2 * expected, math.ceil(CLIP_SECONDS / segment)))
     shares = np.ceil(expected / _SEGMENTS_PER_COPY)
     copies = shares * min(settings.augmentation.copies, max(1, round(_COPIES / shares.sum())))
-    copies = np.ceil(copies * np.where(expected > 2, 2 / 3, 1))  # its segments already vary
+    # A long clip's own segments already vary, and the more of those there are, the more so.
+    fewer = min(2 / 3, _VARIED_SEGMENTS / expected.sum())
+    copies = np.where(expected > 2, np.minimum(copies, np.round(fewer * copies).clip(1)), copies)
     return [
         TrainingRecording(**vars(recording), n_segments=int(limit), n_copies=int(count))
         for recording, limit, count in zip(data.recordings(), limits, copies, strict=True)
