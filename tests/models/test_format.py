@@ -36,6 +36,14 @@ def test_a_model_of_format_2_opens_and_predicts_as_it_did(name):
         np.testing.assert_allclose(model.familiarity(clips), expected["familiarity"], atol=0.05)
 
 
+def test_a_detector_of_format_2_opens_and_finds_what_it_did():
+    expected = json.loads((FOLDER / "format_2" / "expected.json").read_text())["events"]
+    (found,) = ff.load(FOLDER / "format_2" / "events.ffm").detect([PROBE])
+    assert [event.label for event in found] == [label for _, _, label, _ in expected]
+    numbers = [(event.start, event.end, event.probability) for event in found]
+    np.testing.assert_allclose(numbers, [(a, b, share) for a, b, _, share in expected], atol=0.06)
+
+
 def test_a_model_of_format_1_is_saved_whole_in_the_present_format(tmp_path):
     old, clips = ff.load(FOLDER / "format_1" / "default.ffm"), [PROBE]
     old.save(tmp_path / "new.ffm")

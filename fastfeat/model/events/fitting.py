@@ -254,11 +254,8 @@ class EventFit:
         probabilities = is_real * expit(slopes * heights + biases)
         # The fewer the sources, the more that new recordings hold to mistake: favour precision.
         recall_weights = (_LEAST_RECALL_WEIGHT * 100 + evidence) / (100 + evidence)
-        return (
-            slopes,
-            biases,
-            choose_thresholds(probabilities, hits, recall_weights * totals, evidence),
-        )
+        thresholds = choose_thresholds(probabilities, hits, recall_weights * totals, evidence)
+        return slopes, biases, thresholds
 
 
 def _overlap(one: Event, other: Event) -> bool:
