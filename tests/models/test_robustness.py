@@ -26,12 +26,12 @@ def test_a_model_of_clean_clips_holds_up_in_loud_noise():
     rng, (clips, labels) = np.random.default_rng(5), sounds.clips(6, 1)
     colour = butter(1, 800, fs=RATE, output="sos")
     noises = (sosfilt(colour, rng.standard_normal(RATE)) for _ in clips)
-    noisy = [(x + n * x.std() / n.std(), RATE) for (x, _), n in zip(clips, noises, strict=True)]
-    robust, plain = (fit(*sounds.clips(10, 0), copies=copies) for copies in (4, 0))
+    noisy = [
+        (x + 1.5 * n * x.std() / n.std(), RATE) for (x, _), n in zip(clips, noises, strict=True)
+    ]
+    robust, plain = (fit(*sounds.clips(10, 0), **more) for more in ({}, {"copies": 0}))
     assert robust.score(noisy, labels) == 1
-    assert (
-        truth_share(robust, noisy, labels).mean() > truth_share(plain, noisy, labels).mean() + 0.2
-    )
+    assert plain.score(noisy, labels) < 0.8
 
 
 def test_a_set_in_which_pitch_is_the_label_keeps_its_accuracy():
@@ -60,8 +60,8 @@ def test_the_users_own_noise_is_trained_with_but_not_kept(tmp_path):
     hums = (sounds.sound("hum", rng) for _ in clips)
     mixed = [(x + n * x.std() / n.std(), RATE) for (x, _), n in zip(clips, hums, strict=True)]
     aware, unaware = (fit(*sounds.clips(10, 0), noise, copy_weight=1) for noise in (tmp_path, None))
-    with_it, without = (truth_share(model, mixed, labels).mean() for model in (aware, unaware))
-    assert with_it > without + 0.1
+    assert aware.score(mixed, labels) == 1
+    assert unaware.score(mixed, labels) < 0.8
     for name, model in ("aware", aware), ("unaware", unaware):
         model.save(tmp_path / name)
     assert b"secret" not in zipfile.ZipFile(tmp_path / "aware").read("model.json")
