@@ -103,7 +103,8 @@ def encode_with_av(clip, rate, container, codec, **options):
     buffer = io.BytesIO()
     with av.open(buffer, "w", format=container, options=options) as output:
         stream = output.add_stream(codec, rate=rate, layout="stereo")
-        stream.codec_context.bit_rate = 160_000
+        # At higher rates, the LAME in PyAV 19.2 overflows its buffer when it is flushed.
+        stream.codec_context.bit_rate = 128_000 if codec == "libmp3lame" else 160_000
         output.mux(stream.encode(frame))
         output.mux(stream.encode(None))
     return buffer.getvalue()

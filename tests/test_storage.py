@@ -119,6 +119,10 @@ def refused_or_sound(path):
         assert str(error).startswith(str(path)) and "\n" not in str(error)
         return
     with contextlib.suppress(ff.AudioError):
+        if isinstance(model, ff.AudioDetector):
+            for event in model.detect(CLIP, min_probability=0)[0]:
+                assert event.start < event.end and 0 <= event.probability <= 1
+            return
         shares = model.predict_proba(CLIP)
         assert 0 <= shares.min() <= shares.max() <= 1
         assert isinstance(model, ff.AudioTagger) or shares.sum() == pytest.approx(1)

@@ -119,7 +119,7 @@ def test_a_checksum_finds_a_single_wrong_byte(name, read):
 
 
 def test_whole_packets_of_zeros_are_noticed_though_nothing_fails_to_decode(read):
-    data, size = encoded("bare.mp3"), 480
+    data, size = encoded("bare.mp3"), 384
     samples, problem = read(data[: 100 * size] + bytes(50 * size) + data[150 * size :])
     assert "damaged at 2.38 s; silence stands in for 1.22 s" in problem
     assert len(samples) == len(read(data)[0])
