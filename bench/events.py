@@ -21,7 +21,7 @@ import soundfile as sf
 import fastfeat as ff
 from bench.experiments import Experiment, options, percent
 from bench.pages import rough
-from bench.provenance import PATCH_MODELS
+from bench.provenance import DETECTORS
 from bench.scale import measure
 from fastfeat.audio.activity import heard_spans
 from fastfeat.audio.band import Band
@@ -114,7 +114,7 @@ def speeds(model: ff.Model, folder: Path) -> dict[str, Any]:
 def main(data: str, repeats: int, out: Path, publish: bool, soundscapes: Path) -> None:
     """Run nothing beside it. Run it again to resume."""
     speech = Path(data, "speech_commands.csv")
-    experiment = Experiment("events", str(speech), out, publish, PATCH_MODELS)
+    experiment = Experiment("events", str(speech), out, publish, DETECTORS)
     run = {"settings": digest(resolve("default", task="events").to_json())[:8]}
     whole, first, rest = (soundscapes / name for name in ("all", "first", "rest"))
     examples = ff.read_dataset(whole / "train", task="events")

@@ -23,9 +23,17 @@ def packages(*names: str) -> Code:
     return ("csrc", "setup.py", *(f"fastfeat/{part}" for part in parts))
 
 
-PATCH_MODELS = packages("audio", "data", "evaluation", "linear", "model", "parallel", "patches")
-ALL_MODELS = (*PATCH_MODELS, "fastfeat/cnn")
-LIBRARY = (*packages(), "fastfeat", ":!fastfeat/cli")
+def without(code: Code, *names: str) -> Code:
+    """Return the code less these parts of fastfeat."""
+    return (*code, *(f":!fastfeat/{name}" for name in names))
+
+
+COMMANDS = without((*packages(), "fastfeat"), "__init__.py", "patches/minibatch.py")
+LIBRARY = without(COMMANDS, "cli")
+DETECTORS = without(LIBRARY, "cnn", "search", "evaluation/checking")
+_ONLY_FOR_EVENTS = "model/events", "model/windows.py", "audio/running_views.py", "linear/hinge.py"
+ALL_MODELS = without(LIBRARY, "search", "evaluation/checking", *_ONLY_FOR_EVENTS)
+PATCH_MODELS = without(ALL_MODELS, "cnn")
 
 
 @cache

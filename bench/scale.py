@@ -26,7 +26,7 @@ import soxr
 import fastfeat as ff
 from bench.experiments import NOT_RUN, Experiment, options, settings_key
 from bench.pages import rough
-from bench.provenance import PATCH_MODELS
+from bench.provenance import COMMANDS
 
 RATE = 22_050
 _SAMPLE_SECONDS, _SAMPLES_PER_SEARCH = 0.01, 20  # searching for helpers costs far more
@@ -120,7 +120,7 @@ def main(
     data: str, repeats: int, out: Path, publish: bool, scratch: Path, only: str, prepare: bool
 ) -> None:
     """Run nothing beside it. Run it again to resume."""
-    experiment = Experiment("scale", data, out, publish, (*PATCH_MODELS, "fastfeat/cli"))
+    experiment = Experiment("scale", data, out, publish, COMMANDS)
     make = Inputs(experiment.data.clips, experiment.data.labels, scratch)
     model, brief, other = (scratch / f"{name}.ffm" for name in ("model", "brief", "other"))
     train, predict = ["-m", "fastfeat", "train", "-q"], ["-m", "fastfeat", "predict", "-q", model]
