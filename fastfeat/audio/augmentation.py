@@ -17,9 +17,9 @@ from fastfeat.audio.degrading import degraded
 from fastfeat.audio.segments import Segment
 from fastfeat.checks import setting
 
-_OCTAVES = 0.2
+_OCTAVES = 0.3
 _SHORTEST_CROP = 40_000  # samples; a word or a call stays whole
-_FAINT_DB, _LOUD_DB = (20, 55), (-3, 20)  # how far the noise is below a copy
+_FAINT_DB, _LOUD_DB = (25, 70), (-3, 20)  # how far the noise is below a copy
 
 
 class Kind(IntEnum):
@@ -83,7 +83,7 @@ class Augmentation:
                 copy = degraded(segment, band, rng, rng.uniform(*_LOUD_DB), site=site)
             else:
                 changes = rng.uniform(*_FAINT_DB), rng.uniform(-_OCTAVES, _OCTAVES)
-                copy = degraded(_cropped(segment, band, rng), band, rng, *changes, site, 0.25, 0.4)
+                copy = degraded(_cropped(segment, band, rng), band, rng, *changes, site, 0.15, 0.3)
             yield Version(copy, min(1, 2 / n_degraded), origin, kind)
 
 

@@ -45,8 +45,8 @@ def degraded(
 ) -> Segment:
     """Return the segment `octaves` higher and as much faster, with noise `noise_db` below it.
 
-    `room` is the chance of a room, and `colour` that of an equaliser and, less, of lost treble.
-    Half of the noise is taken from `site`, if that is given.
+    `room` is the chance of a room, and `colour` that of an equaliser; lost treble and lost bass
+    are somewhat rarer. Half of the noise is taken from `site`, if that is given.
     """
     # Noise also fills the gaps that were dropped.
     length = max(len(segment.samples), round((segment.end - segment.start) * band.rate))
@@ -74,6 +74,8 @@ def degraded(
     spectrum[:top] += noise[:top] * np.float32(loudness * 10 ** (-noise_db / 20))
     if rng.random() < 0.6 * colour and can_lose:
         spectrum[cut:] = 0
+    if rng.random() < 0.8 * colour and band.rate <= BASE_RATE:
+        spectrum[:top] *= _small_microphone(top, rng)
     spectrum[0] = 0
     copy = scipy.fft.irfft(spectrum, size)[: max(2, length * size // len(samples))]
     return replace(segment, samples=copy / (copy.std() or np.float32(1)))
@@ -85,6 +87,12 @@ def _room(rng: np.random.Generator) -> Samples:
     response = _white(length, rng) * np.logspace(0, -3, length, dtype=np.float32)
     response[0] = np.linalg.norm(response) * 10 ** (rng.uniform(-6, 9) / 20)
     return response
+
+
+def _small_microphone(top: int, rng: np.random.Generator) -> Samples:
+    """Return gains that fall by 6 or 12 dB an octave below some low frequency."""
+    bins, corner = np.arange(top, dtype=np.float32), top * 2 ** rng.uniform(-6.5, -3.5)
+    return (bins / np.hypot(bins, np.float32(corner))) ** int(rng.integers(1, 3))
 
 
 def noise_spectrum(size: int, top: int, rng: np.random.Generator) -> Spectrum:
