@@ -205,7 +205,7 @@ class MiniBatchKMeans(_BaseKMeans):
     """K-means from random batches of rows, with the settings and attributes of scikit-learn's.
 
     `init` is as for `KMeans`, and sees `init_size` rows: by default three batches, and at least
-    ten rows for each cluster. `partial_fit` learns from data that comes in parts.
+    five rows for each cluster. `partial_fit` learns from data that comes in parts.
 
     >>> model = MiniBatchKMeans(2, init=[[0], [9]]).partial_fit([[0], [8]])
     >>> model.partial_fit([[1], [9]]).cluster_centers_.tolist()
@@ -309,7 +309,7 @@ class MiniBatchKMeans(_BaseKMeans):
     def _begin(self, problem: Lloyd) -> Doubles:
         """Forget all batches, and return the best of `n_init` starts on some of the rows."""
         rng, n_clusters = checks.generator(self.random_state), problem.n_clusters
-        size = self.init_size or max(3 * self.batch_size, 10 * n_clusters)
+        size = self.init_size or max(3 * self.batch_size, 5 * n_clusters)
         size = 3 * n_clusters if size < n_clusters else size
         if size < len(usable := np.flatnonzero(problem.weights)):
             some = rng.choice(usable, size, replace=False)

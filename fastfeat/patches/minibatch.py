@@ -107,8 +107,8 @@ class Progress:
 
     def __init__(self, gain: float, share_of_pass: float) -> None:
         self._gain, self._rate = gain, min(2 * share_of_pass, 1)
-        # Ten steps clear this margin if their batches are half a per cent below the average.
-        self._margin = 0.05 * min(self._rate, 0.1)
+        # Ten steps clear this margin if their batches are over a per cent below the average.
+        self._margin = 0.12 * min(self._rate, 0.1)
         self.average = self._record = np.inf
         self.idle_steps = 0  # since the average last fell by enough to matter
 
