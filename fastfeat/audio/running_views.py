@@ -16,7 +16,7 @@ from fastfeat.audio.front_end import TRANSFORMS, FrontEnd, Spectrogram, shared_t
 from fastfeat.audio.segments import Span
 from fastfeat.kernels.spectra import View, scaled_views
 
-LEVEL_FRAMES = 96
+LEVEL_FRAMES = 96  # at most
 _CQT_REACH = 2**15  # samples; half of the longest filter, at 64 bins an octave
 
 
@@ -28,7 +28,11 @@ def reach(front_end: FrontEnd) -> tuple[int, int]:
 
 
 def view_columns(
-    span: Span, band: Band, front_ends: Sequence[FrontEnd], wanted: Sequence[range]
+    span: Span,
+    band: Band,
+    front_ends: Sequence[FrontEnd],
+    wanted: Sequence[range],
+    level_frames: int = LEVEL_FRAMES,
 ) -> list[Spectrogram]:
     """Return some columns of each view. Beyond the stream's ends, its first and last repeat.
 
@@ -45,7 +49,7 @@ def view_columns(
         if transform.gives_magnitudes:
             frames = transform.function(samples, band, **dict(options))
             power = np.einsum("ij,ij->j", frames, frames, dtype=np.float64) / len(frames)
-            frames = frames * (_trailing_mean(power, LEVEL_FRAMES) + 1e-30) ** np.float32(-0.5)
+            frames = frames * (_trailing_mean(power, level_frames) + 1e-30) ** np.float32(-0.5)
         else:
             frames = transform.function(_at_unit_level(samples), band, **dict(options))
         for index, (front_end, columns) in zip(views, own, strict=True):

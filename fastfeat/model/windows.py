@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from fastfeat.audio.decoders.sources import Samples
 from fastfeat.audio.front_end import Spectrogram
 from fastfeat.audio.recording import Recording
-from fastfeat.audio.running_views import reach, view_columns
+from fastfeat.audio.running_views import LEVEL_FRAMES, reach, view_columns
 from fastfeat.audio.segments import Span
 from fastfeat.errors import SettingError
 from fastfeat.kernels.scaling import Doubles, Floats
@@ -64,6 +64,7 @@ class Windows:
     encoder: Encoder
     hop: float
     parts: tuple[tuple[float, float], ...]
+    level_frames: int = LEVEL_FRAMES
 
     def __post_init__(self) -> None:
         if self.encoder.settings.has_networks:
@@ -78,8 +79,8 @@ class Windows:
             # At least one, so that a view too slow for this stretch needs no case of its own.
             first, last = min(own[0], own[-1] - 1) * stride, (own[-1] - 1) * stride
             wanted.append(range(first - (width - 1) // 2, last + width // 2 + 1))
-        front_ends = [view.front_end for view in self.views]
-        columns = view_columns(stretch.audio, self.encoder.band, front_ends, wanted)
+        front_ends, band = [view.front_end for view in self.views], self.encoder.band
+        columns = view_columns(stretch.audio, band, front_ends, wanted, self.level_frames)
         totals = list(map(_span_totals, self.views, columns, positions))
         return _Spans(stretch.edges, totals, stretch.n_windows)
 

@@ -65,5 +65,5 @@ def test_peaks_do_not_overlap_or_depend_on_how_scores_arrive(values, data):
     assert [x for part in np.split(scores, cuts) for x in cut.push(part)] + cut.close() == peaks
     times = [time for peak in peaks for time in peak[:2]]
     assert times == sorted(times)
-    if scores.max() > 0.1:
-        assert max(peak.height for peak in peaks) == scores.max()
+    if (highest := np.convolve(values, [0.25, 0.5, 0.25]).max()) > 0.1:
+        assert max(peak.height for peak in peaks) == pytest.approx(highest, abs=1e-6)

@@ -38,8 +38,9 @@ _COMPONENTS = 512  # and two more for each event
 _BED_SAMPLES = 2**22  # in each fold
 _SAMPLED_PIECES, _SAMPLED_SCENES = 300, 500
 _BESIDE_EVENT = 0.3  # the weight of a copy's other windows, which are much the same in all
+_SYNTHETIC_SOUND = 0.4  # its weight; real background has more to teach
 _EVENTS_PER_SOURCE = 10  # as far as calibration is concerned
-_LEAST_RECALL_WEIGHT = 0.35  # beside precision
+_RECALL_WEIGHT = 0.35  # new recordings hold more to mistake, and fewer events, than the copies
 _BATCH_ROWS = 384
 _TITLE = "Fitting the detector"
 
@@ -192,6 +193,7 @@ class EventFit:
             shared = np.minimum(rows + 0.5 + half, end) - np.maximum(rows + 0.5 - half, start)
             aims[rows, int(label)] += shared.clip(0) / min(2 * half, end - start)
         weights = np.where(aims.any(axis=1), 1, _BESIDE_EVENT if piece.kind == "example" else 1.0)
+        weights *= _SYNTHETIC_SOUND if piece.kind == "sound" else 1
         hop = self.windows.hop / self.rate
         for peak in (case.peak for case in self.doubted if case.piece == index):
             is_near = (
@@ -206,7 +208,7 @@ class EventFit:
         encoded = self.encoded[index]
         sizes = encoded.sizes[: 1 if self.pieces[index].kind == "annotated" else None]
         scores = scorer(encoded.vectors[: sizes.sum()].astype(np.float32))
-        scores[sizes.cumsum()[:-1] - 1] = 0  # so that no peak joins two scenes
+        scores[sizes.cumsum()[:-1, None] - [1, 2]] = 0  # so that no peak joins two scenes
         finder = PeakFinder(len(self.classes))
         found = [Event(*peak) for peak in finder.push(scores) + finder.close()]
         marks = encoded.marks[encoded.marks[:, 0] < len(scores)]
@@ -236,8 +238,8 @@ class EventFit:
 
     def _calibrate(self, cases: list[_Case], totals: Doubles) -> tuple[Doubles, Doubles, Doubles]:
         """Return each label's slope, bias and threshold."""
-        # Where little or nothing can be held out, a peak of half the aim is an even chance.
-        columns = [[(0.2, 0), (0.4, 0), (0.6, 1), (0.8, 1)] * 5 for _ in self.classes]
+        # Where little or nothing can be held out, a peak of 0.4 is an even chance.
+        columns = [[(0.1, 0), (0.3, 0), (0.5, 1), (0.7, 1)] * 5 for _ in self.classes]
         columns = [own if total < 3 else [] for own, total in zip(columns, totals, strict=True)]
         totals = totals + [len(own) / 2 for own in columns]
         for _, peak, is_hit in cases:
@@ -252,9 +254,7 @@ class EventFit:
         weights = is_real * np.minimum(1, _EVENTS_PER_SOURCE * evidence / totals)
         slopes, biases = fit_sigmoids(heights, hits, weights)
         probabilities = is_real * expit(slopes * heights + biases)
-        # The fewer the sources, the more that new recordings hold to mistake: favour precision.
-        recall_weights = (_LEAST_RECALL_WEIGHT * 100 + evidence) / (100 + evidence)
-        thresholds = choose_thresholds(probabilities, hits, recall_weights * totals, evidence)
+        thresholds = choose_thresholds(probabilities, hits, _RECALL_WEIGHT * totals, evidence)
         return slopes, biases, thresholds
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastfeat import checks
+from fastfeat.audio.running_views import LEVEL_FRAMES
 from fastfeat.data.events import Event
 from fastfeat.kernels.scaling import Floats
 from fastfeat.model.classes import checked_labels
@@ -39,7 +40,9 @@ def detector_windows(encoder: Encoder) -> Windows:
     window = seconds * encoder.band.rate
     hop = max(32, round(window * (1 - encoder.settings.window_overlap)))
     parts = tuple((hop / 2 + start * window, hop / 2 + end * window) for start, end in _PARTS)
-    return Windows(encoder, hop, parts)
+    # The level forgets what lies before the context, such as the last word of a louder speaker.
+    frames = round((CONTEXT - 1) * window / encoder.settings.views[0].front_end.hop_length)
+    return Windows(encoder, hop, parts, min(max(16, frames), LEVEL_FRAMES))
 
 
 @dataclass(frozen=True)

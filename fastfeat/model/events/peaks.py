@@ -1,7 +1,8 @@
 """From each label's score in each window to events, as soon as each has ended.
 
-An event is a peak from which the score falls to half on both sides, and it lasts between those two
-points. No threshold takes part, so a lower one can only add events.
+Each score is first averaged with its two neighbours. An event is a peak from which the score falls
+to half on both sides, and it lasts between those two points. No threshold takes part, so a lower
+one can only add events.
 """
 
 from __future__ import annotations
@@ -30,13 +31,15 @@ class PeakFinder:
     """Takes the scores of one stream in order."""
 
     def __init__(self, n_labels: int) -> None:
-        self._count = 0
+        self._count = -1  # the first average is of the window before the stream
+        self._recent = np.zeros((2, n_labels), np.float32)
         self._runs: list[list[float]] = [[0.0] for _ in range(n_labels)]  # since the last trough
         self._heights = [0.0] * n_labels  # of the event under way, if there is one
 
     def push(self, scores: Floats) -> list[Peak]:
         """Take (windows, labels), and return the peaks that have ended, in that order."""
-        found = []
+        joined, found = np.concatenate([self._recent, scores]), []
+        scores, self._recent = (joined[:-2] + 2 * joined[1:-1] + joined[2:]) / 4, joined[-2:]
         is_quiet = scores.max(axis=0) <= _EDGE * LOWEST_PEAK
         for label, (run, last) in enumerate(zip(self._runs, scores[-1].tolist(), strict=True)):
             if is_quiet[label] and not self._heights[label]:
@@ -48,7 +51,7 @@ class PeakFinder:
 
     def close(self) -> list[Peak]:
         """End the events that are under way."""
-        return self.push(np.zeros((1, len(self._runs)), np.float32))
+        return self.push(np.zeros((3, len(self._runs)), np.float32))
 
     def _follow(self, label: int, scores: list[float]) -> list[tuple[int, Peak]]:
         run, height, found = self._runs[label], self._heights[label], []
