@@ -13,13 +13,15 @@ from itertools import pairwise
 import numpy as np
 
 from fastfeat.audio.decoders.sources import Samples
+from fastfeat.kernels.spectra import Bank, Summed, write_spectrogram
 
 FRAME_SECONDS = 0.02
 _SHORTEST_FRAME = 160  # samples, so that a frame holds a few cycles at any rate
 QUIET_FRAME_DB = 50  # a frame this far below its segment is a gap
 _LOOKAHEAD = 3  # segments held back, so that the remainder can be shared among them
 _FRAME, _FRAMES_PER_CELL = 256, 8
-_BAND_EDGES = [1, 5, 10, 16, 24, 36, 52, 76]
+_BAND_EDGES = [1, 5, 10, 16, 24, 36, 52, 76, 129]
+_BANDS = Bank.of(_BAND_EDGES[:-1], [np.ones(width) for width in np.diff(_BAND_EDGES)])
 _WINDOW = np.hanning(_FRAME).astype(np.float32)
 _CHANGE = 7  # times a band's usual power
 
@@ -119,9 +121,8 @@ def _changes(samples: Samples) -> bool:
     n_cells = len(samples) // (_FRAME * _FRAMES_PER_CELL)
     if n_cells < 2:
         return True  # too short to be called steady
-    frames = samples[: n_cells * _FRAME * _FRAMES_PER_CELL].reshape(n_cells, -1, _FRAME)
-    cells = np.add.reduceat(
-        (np.abs(np.fft.rfft(frames * _WINDOW)) ** 2).sum(1), _BAND_EDGES, axis=1
-    )
+    powers = np.empty((len(_BANDS.firsts), n_cells * _FRAMES_PER_CELL), np.float32)
+    write_spectrogram(samples, 0, _FRAME, _WINDOW, _BANDS, Summed.POWERS, powers)
+    cells = powers.reshape(len(powers), n_cells, -1).sum(axis=2).T
     cells.sort(axis=0)
     return bool((cells[-1] > _CHANGE * cells[n_cells // 3] + 1e-6 * cells.mean()).any())
