@@ -92,7 +92,7 @@ def _room(rng: np.random.Generator) -> Samples:
 def _small_microphone(top: int, rng: np.random.Generator) -> Samples:
     """Return gains that fall by 6 or 12 dB an octave below some low frequency."""
     bins, corner = np.arange(top, dtype=np.float32), top * 2 ** rng.uniform(-6.5, -3.5)
-    return (bins / np.hypot(bins, np.float32(corner))) ** int(rng.integers(1, 3))
+    return np.power(bins / np.hypot(bins, corner), rng.integers(1, 3), dtype=np.float32)
 
 
 def noise_spectrum(size: int, top: int, rng: np.random.Generator) -> Spectrum:

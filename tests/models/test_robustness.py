@@ -8,6 +8,9 @@ import soundfile as sf
 from scipy.signal import butter, sosfilt
 
 import fastfeat as ff
+from fastfeat.audio.band import Band
+from fastfeat.audio.degrading import degraded
+from fastfeat.audio.segments import Segment
 from tests import sounds
 from tests.sounds import RATE, TINY
 
@@ -32,6 +35,17 @@ def test_a_model_of_clean_clips_holds_up_in_loud_noise():
     robust, plain = (fit(*sounds.clips(10, 0), **more) for more in ({}, {"copies": 0}))
     assert robust.score(noisy, labels) == 1
     assert plain.score(noisy, labels) < 0.8
+
+
+def test_some_copies_lose_their_bass():
+    hiss = Segment(0, 1, 0, np.random.default_rng(0).standard_normal(RATE, np.float32))
+    copies = (
+        degraded(hiss, Band(RATE, 7200), np.random.default_rng(seed), 60, room=0).samples
+        for seed in range(40)
+    )
+    levels = [np.abs(np.fft.rfft(copy)) for copy in copies]
+    kept = np.array([level[10:30].mean() / level[1000:2000].mean() for level in levels])
+    assert 5 < np.count_nonzero(kept < 0.2) < 25  # an equaliser alone leaves a quarter
 
 
 def test_a_set_in_which_pitch_is_the_label_keeps_its_accuracy():
