@@ -12,7 +12,7 @@ import click
 from fastfeat.audio.reading import clip_name
 from fastfeat.cli import inputs
 from fastfeat.cli.options import Job, check_output
-from fastfeat.cli.terminal import Terminal, printable
+from fastfeat.cli.terminal import Terminal, amount, printable
 from fastfeat.data.dataset import Dataset, source_file
 from fastfeat.data.folders import SPLIT_NAMES, find_audio, split_of
 from fastfeat.errors import DataError
@@ -39,7 +39,7 @@ def check(
             check_output(report, [data, *map(source_file, found.clips)])
         names = {name for own in label_sets(found) for name in own}
         what = f"for the task {found.task}; labels: {len(names):,}" if names else "with no labels"
-        terminal.note(f"Found {len(found):,} clips {what}")
+        terminal.note(f"Found {amount(len(found), 'clip')} {what}")
         result = check_data(found, runner, seed)
     if report:  # first, since a reader such as `head` may end the printing
         from fastfeat.cli.report import write_check_report  # Matplotlib is slow to import
@@ -94,5 +94,5 @@ def _summary(result: Check) -> str:
         lines += [""] if findings else []
     counts = ", ".join(f"{kind} {n:,}" for kind in KINDS if (n := len(result.of_kind(kind))))
     skipped = f" ({len(result.skipped):,} skipped)" if result.skipped else ""
-    checked = f"Checked {len(result.data):,} clips{skipped} in {result.seconds:.1f} s"
+    checked = f"Checked {amount(len(result.data), 'clip')}{skipped} in {result.seconds:.1f} s"
     return "\n".join(map(printable, [*lines, f"{checked}. Findings: {counts or 'none'}"]))

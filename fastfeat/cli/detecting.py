@@ -16,6 +16,7 @@ from fastfeat.cli import inputs
 from fastfeat.cli.exporting import Exporter
 from fastfeat.cli.formats import EVENT_COLUMNS, PRINTERS, Printer, event_record
 from fastfeat.cli.options import Job
+from fastfeat.cli.terminal import amount
 from fastfeat.data.dataset import Dataset
 from fastfeat.data.events import Event
 from fastfeat.errors import AudioError, FastfeatError
@@ -72,7 +73,7 @@ def detect(
                 status = 1
                 if job.strict:
                     break
-        terminal.note(f"Found {count:,} events")
+        terminal.note(f"Found {amount(count, 'event')}")
     return status
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastfeat.cli import inputs
 from fastfeat.cli.options import Job, check_output
-from fastfeat.cli.terminal import printable
+from fastfeat.cli.terminal import amount, printable
 from fastfeat.model.model import Model
 from fastfeat.parallel.runner import Runner
 from fastfeat.search.indexing import projection_for
@@ -44,7 +44,8 @@ def embed(
     (n_rows, n_features), failed = arrays["features"].shape, len(runner.skipped)
     rows = f"{n_rows} windows of " if window else ""
     skipped = f" ({failed} skipped{'' if window else ', as rows of NaN'})" if failed else ""
-    print(printable(f"Saved {output}: {rows}{len(files)} clips{skipped}, {n_features} features"))
+    clips = amount(len(files), "clip")
+    print(printable(f"Saved {output}: {rows}{clips}{skipped}, {n_features} features"))
     return int(failed > 0)
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fastfeat.cli.terminal import Terminal
+from fastfeat.cli.terminal import Terminal, amount
 from fastfeat.data.dataset import Dataset
 from fastfeat.data.folders import AUDIO_SUFFIXES, find_audio
 from fastfeat.data.reader import read_dataset
@@ -73,7 +73,7 @@ def announce(data: Dataset, terminal: Terminal) -> None:
     each = (label if isinstance(label, list | tuple) else [label] for label in data.labels)
     labels = [str(getattr(one, "label", one)) for one in chain.from_iterable(each)]
     counts = ", ".join(f"{label} {count}" for label, count in sorted(Counter(labels).items()))
-    terminal.note(f"Found {len(data)} clips for the task {data.task}: {counts}")
+    terminal.note(f"Found {amount(len(data), 'clip')} for the task {data.task}: {counts}")
 
 
 def model_path(path: str) -> str:

@@ -60,11 +60,10 @@ def inspect(
 
 
 def listening(encoder: Encoder) -> str:
-    """Return an encoder's band and segment length in words."""
-    return (
-        f"up to {encoder.band.fmax:,.0f} Hz at a rate of {encoder.band.rate:,} Hz, "
-        f"in segments of about {encoder.segment_seconds:g} s"
-    )
+    """Return an encoder's band, and the length of its segments or windows, in words."""
+    window = encoder.settings.window_seconds
+    parts = f"windows of {window:g}" if window else f"segments of about {encoder.segment_seconds:g}"
+    return f"up to {encoder.band.fmax:,.0f} Hz at a rate of {encoder.band.rate:,} Hz, in {parts} s"
 
 
 def setting_lines(settings: dict[str, Any]) -> list[tuple[str, str]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfeat.cli.inspecting import listening
-from fastfeat.cli.terminal import printable
+from fastfeat.cli.terminal import amount, printable
 from fastfeat.evaluation.results import Evaluation
 from fastfeat.model.classes import ClassMetrics
 from fastfeat.model.events.metrics import EventFigures, EventMetrics
@@ -103,7 +103,7 @@ def summary(evaluation: Evaluation) -> str:
         *evaluation.notes,
     ]
     if evaluation.skipped:
-        lines.append(f"Skipped {len(evaluation.skipped)} clips that could not be used")
+        lines.append(f"Skipped {amount(len(evaluation.skipped), 'clip')} that could not be used")
     is_narrow = len(model.classes) <= _WIDEST_CONFUSION
     tables = [by_label(evaluation, with_confusion=is_narrow)]
     if model.task == "classes" and not is_narrow:

@@ -86,3 +86,8 @@ def _progress_bars() -> Any:
         transient=True,
         redirect_stdout=False,
     )
+
+
+def amount(count: int, noun: str) -> str:
+    """Return words such as "1 clip" or "2,000 clips"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

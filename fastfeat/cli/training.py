@@ -9,7 +9,7 @@ from fastfeat.cli import inputs
 from fastfeat.cli.formats import EVENT_COLUMNS, Table, event_record
 from fastfeat.cli.inspecting import listening
 from fastfeat.cli.options import Job, check_output
-from fastfeat.cli.terminal import printable
+from fastfeat.cli.terminal import amount, printable
 from fastfeat.data.dataset import Dataset, source_file
 from fastfeat.model import training
 from fastfeat.model.model import Model
@@ -33,8 +33,9 @@ def train(data: list[str], output: str, split: list[str] | None, job: Job, **cho
         check_output(output, [*data, choices["encoder"], *map(source_file, clips)])
         inputs.announce(chosen, terminal)
         model = training.train(recipe, chosen, runner)
-    what = "labels of events" if model.task == "events" else model.task
-    _save(model, output, f"{len(model.classes)} {what}", len(chosen), runner, started)
+    count, noun = len(model.classes), {"tags": "tag", "events": "event label"}.get(model.task)
+    what = amount(count, noun) if noun else f"{count} classes"
+    _save(model, output, what, len(chosen), runner, started)
     if model.task == "events" and (unannotated := model.detector().head.unannotated):
         print(f"\nLeft out {len(unannotated)} stretches that sound like events but have no label.")
         print("Listen to them, and annotate the real ones:")
@@ -56,6 +57,6 @@ def learn(paths: list[str], output: str, job: Job, **choices: Any) -> None:
 def _save(model: Model, path: str, what: str, n_clips: int, runner: Runner, started: float) -> None:
     model.save(path)
     skipped = f" ({len(runner.skipped)} skipped)" if runner.skipped else ""
-    summary = f"{what} from {n_clips - len(runner.skipped)} clips{skipped}"
+    summary = f"{what} from {amount(n_clips - len(runner.skipped), 'clip')}{skipped}"
     print(printable(f"Saved {path}: {summary} in {time.perf_counter() - started:.1f} s"))
     print(f"It hears {listening(model.encoder)}")

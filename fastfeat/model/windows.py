@@ -156,12 +156,12 @@ class Scanner:
     ) -> Iterator[Floats]:
         """Yield a whole stream's rows in batches, one row for each hop that begins within it."""
 
-        def stretchs() -> Iterator[_Stretch]:
+        def stretches() -> Iterator[_Stretch]:
             for block in blocks:
                 yield from self._cut(block, self._longest)
             yield from self._cut(None)
 
-        encoded = map_in_threads(self._windows.encode, stretchs(), n_threads)
+        encoded = map_in_threads(self._windows.encode, stretches(), n_threads)
         return map_in_threads(reduce, chain.from_iterable(map(self._pool, encoded)), n_threads)
 
     def push(self, block: Samples | None) -> Iterator[Floats]:
@@ -170,7 +170,7 @@ class Scanner:
             yield from self._pool(self._windows.encode(stretch))
 
     def _cut(self, block: Samples | None, least: int = 0) -> Iterator[_Stretch]:
-        """Take in a block, or None at the end, and yield stretchs of at least `least` samples."""
+        """Take in a block, or None at the end, and yield stretches of at least `least` samples."""
         windows, (before, after) = self._windows, self._windows.margins
         if block is None:
             limit, n_windows = self.n_samples, math.ceil(self.n_samples / windows.hop)
