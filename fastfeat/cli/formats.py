@@ -23,13 +23,18 @@ Record = dict[str, Any]  # a row's cells, by the name of their column
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
-_WIDEST_PATH = 60
+WIDEST_PATH = 60
 EVENT_COLUMNS = ["path", "start", "end", "label", "probability"]
 
 
 def as_text(cell: str) -> str:
     """Return a cell that a spreadsheet will not run as a formula."""
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def _as_path(cell: str) -> str:
+    # Behind "./" a spreadsheet takes it for text, and it is still the same path.
+    return f"./{cell}" if _FORMULA.match(cell) else cell
 
 
 def event_record(path: str, event: Event) -> Record:
@@ -99,7 +104,7 @@ class Table(Printer):
     def __init__(self, columns: list[str], paths: Sequence[str], classes: Sequence[Any]) -> None:
         self.columns = columns
         path, label = (max(len(printable(text)) for text in texts) for texts in (paths, classes))
-        widths = {"path": min(path, _WIDEST_PATH), "start": 8, "end": 8, "label": label}
+        widths = {"path": min(path, WIDEST_PATH), "start": 8, "end": 8, "label": label}
         self._widths = [max(len(name), widths.get(name.partition("_")[0], 0)) for name in columns]
         self._print(columns)
 
@@ -121,11 +126,12 @@ class Csv(Printer):
         self._print(self.cells(record, 4))
 
     def _print(self, cells: list[str]) -> None:
-        # A spreadsheet would run "=1+1". Behind "./" a path is text, and is still the same path.
-        path, *rest = map(printable, cells) if sys.stdout.isatty() else cells
-        rest = list(map(as_text, rest))
+        shown = map(printable, cells) if sys.stdout.isatty() else cells
         line = io.StringIO()
-        csv.writer(line).writerow([f"./{path}" if _FORMULA.match(path) else path, *rest])
+        csv.writer(line).writerow(
+            _as_path(cell) if name in ("path", "query") else as_text(cell)
+            for name, cell in zip(self.columns, shown, strict=True)
+        )
         print(line.getvalue().removesuffix("\r\n"), flush=True)
 
 

@@ -13,7 +13,8 @@ from fastfeat import __version__
 from fastfeat.cli import plots
 from fastfeat.cli.inspecting import listening, setting_lines
 from fastfeat.cli.players import Player, Players, data_address
-from fastfeat.cli.summaries import by_label, confused_pairs
+from fastfeat.cli.summaries import WIDEST_CONFUSION, by_label, confused_pairs
+from fastfeat.cli.terminal import amount
 from fastfeat.evaluation.checking.findings import KINDS, Check, label_sets
 from fastfeat.evaluation.results import Evaluation, Fold, Prediction
 from fastfeat.model.classes import ClassMetrics
@@ -24,7 +25,6 @@ Item = TypeVar("Item")
 
 _MISTAKES, _OPEN_ROWS, _SKIPPED = 18, 20, 200
 _FINDINGS, _CLIPS_EACH = 36, 3  # of a kind, and of a finding
-_WIDEST_CONFUSION = 20  # classes
 _CURVES = 600
 
 
@@ -46,7 +46,7 @@ def write_report(evaluation: Evaluation, data: str, path: str, embed_audio: bool
     matrix, pairs, curves = {}, [], []
     if isinstance(metrics := evaluation.metrics, ClassMetrics):
         names = [str(name) for name in evaluation.model.classes]
-        if len(names) <= _WIDEST_CONFUSION:
+        if len(names) <= WIDEST_CONFUSION:
             order = [names.index(row[0]) for row in table.rows]
             matrix = {names[i]: [metrics.confusion[i][j] for j in order] for i in order}
         else:
@@ -123,7 +123,7 @@ def _write(template: str, result: Evaluation | Check, players: Players, **values
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"percent": "{:.1%}".format, "public": players.public}
+    environment.filters |= {"amount": amount, "percent": "{:.1%}".format, "public": players.public}
     page = environment.get_template(template).render(
         data=players.public(players.data),
         embed_audio=players.embeds,

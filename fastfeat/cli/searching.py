@@ -13,18 +13,16 @@ import click
 from fastfeat import checks
 from fastfeat.audio.reading import MAX_SECONDS, Excerpt
 from fastfeat.cli import inputs
-from fastfeat.cli.formats import PRINTERS, Record, Table
+from fastfeat.cli.formats import PRINTERS, WIDEST_PATH, Record, Table
 from fastfeat.cli.inspecting import listening
 from fastfeat.cli.options import Job, check_output
-from fastfeat.cli.terminal import Terminal, printable
+from fastfeat.cli.terminal import Terminal, amount, printable
 from fastfeat.data.folders import is_audio
 from fastfeat.errors import AudioError, ModelFileError
 from fastfeat.model.encoder import Encoder
 from fastfeat.model.model import Model
 from fastfeat.parallel.cache import digest
 from fastfeat.search.library import Hit, Library
-
-_WIDEST_COLUMN = 60
 
 
 def index(paths: list[str], output: str, encoder: str | None, seed: int, job: Job) -> None:
@@ -45,7 +43,7 @@ def index(paths: list[str], output: str, encoder: str | None, seed: int, job: Jo
             terminal.note("The library had outgrown what it learned from, so it has learned again")
         if done.missing:
             terminal.once(
-                f"warning: kept {_counted(done.missing, 'missing file')}, since a folder with no "
+                f"warning: kept {amount(done.missing, 'missing file')}, since a folder with no "
                 "audio in it may be a drive that is not mounted; a new library would leave them out"
             )
     if not (done.read or done.unchanged or done.forgotten):
@@ -58,7 +56,7 @@ def index(paths: list[str], output: str, encoder: str | None, seed: int, job: Jo
     changes = (f"{n:,} {name}" for name, n in (counts | {"skipped": len(runner.skipped)}).items())
     summary = ", ".join(change for change in changes if not change.startswith("0"))
     files, segments = len(library.catalog), len(library.segments.codes)
-    held = f"{_counted(segments, 'segment')} of {_counted(files, 'file')}"
+    held = f"{amount(segments, 'segment')} of {amount(files, 'file')}"
     print(printable(f"Saved {output}: {held} ({summary}) in {time.perf_counter() - started:.1f} s"))
     if not old or done.has_relearned:
         print(f"It hears {listening(library.embedder.encoder)}")
@@ -78,10 +76,6 @@ def _existing(output: str, given: Encoder | None) -> Library | None:
             f"{output}: was made with another encoder; drop --encoder to update it, {way_out}"
         )
     return replace(library, settings=None) if given else library
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def similar(
@@ -108,7 +102,7 @@ def similar(
         if layout != "table":
             printer = PRINTERS[layout](list(Hit._fields), files, [])
             for record in records:
-                printer.row(_as_text(record) if layout == "csv" else record)
+                printer.row(record)
         records = [record for record in records if "error" not in record]
     if records:
         table = _HitTable(records)
@@ -135,16 +129,9 @@ def _records(
             return
 
 
-def _as_text(record: Record) -> Record:
-    """Put `./` before a path that a spreadsheet might run, as `Csv` does in its first column."""
-    path = str(record.get("path", ""))
-    is_risky = path.lstrip(" ").startswith(tuple("=+-@")) or path[:1].isspace()
-    return {**record, "path": f"./{path}"} if is_risky else record
-
-
 class _HitTable(Table):
     def __init__(self, records: Sequence[Record]) -> None:
         self.columns = list(Hit._fields)
         cells = zip(self.columns, *(self.cells(record, 2) for record in records), strict=True)
-        self._widths = [min(_WIDEST_COLUMN, max(len(printable(x)) for x in own)) for own in cells]
+        self._widths = [min(WIDEST_PATH, max(len(printable(x)) for x in own)) for own in cells]
         self._print(self.columns)

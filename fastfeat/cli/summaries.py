@@ -13,7 +13,7 @@ from fastfeat.model.classes import ClassMetrics
 from fastfeat.model.events.metrics import EventFigures, EventMetrics
 from fastfeat.model.tags import TagMetrics
 
-_WIDEST_CONFUSION = 20  # classes
+WIDEST_CONFUSION = 20  # classes
 _PAIRS = 10
 
 
@@ -104,7 +104,7 @@ def summary(evaluation: Evaluation) -> str:
     ]
     if evaluation.skipped:
         lines.append(f"Skipped {amount(len(evaluation.skipped), 'clip')} that could not be used")
-    is_narrow = len(model.classes) <= _WIDEST_CONFUSION
+    is_narrow = len(model.classes) <= WIDEST_CONFUSION
     tables = [by_label(evaluation, with_confusion=is_narrow)]
     if model.task == "classes" and not is_narrow:
         tables.append(confused_pairs(evaluation))
