@@ -9,7 +9,7 @@ from typing import Any
 
 from fastfeat.errors import naming_packages
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = {
     "audio.reading": ["Excerpt", "read_audio"],
