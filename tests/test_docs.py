@@ -60,7 +60,9 @@ def write_music(folder, rng):
         ("ratings.csv", ["rating"], [[sounds.KINDS.index(label) for label in labels]]),
     ):
         write_table(folder / name, [["path", *header], *zip(paths, *columns, strict=True)])
-    write_audio(folder / "song.mp3", sounds.sound("hum", rng, 5))
+    song = sounds.sound("hum", rng, 5)
+    for name in ("song.mp3", "song.wav"):
+        write_audio(folder / name, song)
     for kind in sounds.KINDS:
         write_audio(folder / "unsorted" / f"{kind}.wav", sounds.sound(kind, rng, 0.5))
 
