@@ -62,8 +62,9 @@ class Terminal:
         """Move the bar of a stage."""
         if not self._bars:
             if self._names_stages:
-                is_overdue = time.monotonic() > self._last_line + _SILENCE_SECONDS
-                self.once(f"{title}: {done:,} of {total:,}" if is_overdue else f"{title}...")
+                self.once(f"{title}...")
+                if 0 < done < total and time.monotonic() > self._last_line + _SILENCE_SECONDS:
+                    self.once(f"{title}: {done:,} of {total:,}")
             return
         with self._lock:
             if title not in self._tasks:
