@@ -5,17 +5,15 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 import click
-import soundfile
 
 from fastfeat import checks
-from fastfeat.audio.reading import checked_rate
 from fastfeat.cli import inputs
 from fastfeat.cli.exporting import Exporter
 from fastfeat.cli.formats import EVENT_COLUMNS, PRINTERS, Printer, event_record
 from fastfeat.cli.options import Job
+from fastfeat.cli.piped_audio import piped_audio
 from fastfeat.cli.terminal import amount
 from fastfeat.data.dataset import Dataset
 from fastfeat.data.events import Event
@@ -23,7 +21,6 @@ from fastfeat.errors import AudioError, FastfeatError
 from fastfeat.model.model import Model
 
 _LIVE = "-"
-_BLOCK_SECONDS = 0.05
 
 
 def detect(
@@ -114,21 +111,8 @@ def _live(model: Model, rate: int | None, min_probability: float | None) -> Iter
         raise click.UsageError(
             "- reads audio from a pipe, as in: arecord | fastfeat detect MODEL -"
         )
-    raw: tuple[Any, ...] = (
-        () if rate is None else (checked_rate("--rate", rate), 1, "PCM_16", "LITTLE", "RAW")
-    )
-    try:
-        sound = soundfile.SoundFile(sys.stdin.fileno(), "r", *raw, closefd=False)
-    except soundfile.LibsndfileError as error:
-        reason = "it is not WAV; for 16-bit mono samples with no header, add --rate HZ"
-        raise AudioError("standard input", reason) from error
-    if sound.format.startswith("WAV") and not sound.seekable():
-        # A recorder cannot know the length that it writes in the header, so ignore that.
-        with sound:
-            raw = sound.samplerate, sound.channels, sound.subtype, "LITTLE", "RAW"
-        sound = soundfile.SoundFile(sys.stdin.fileno(), "r", *raw, closefd=False)
-    with sound:
-        stream = model.stream(sound.samplerate, min_probability)
-        while len(block := sound.read(round(_BLOCK_SECONDS * sound.samplerate), "float32")):
-            yield from stream.push(block)
-        yield from stream.close()
+    rate, blocks = piped_audio(rate)
+    stream = model.stream(rate, min_probability)
+    for block in blocks:
+        yield from stream.push(block)
+    yield from stream.close()
