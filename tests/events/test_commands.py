@@ -63,7 +63,6 @@ def test_a_bad_file_is_named_and_the_scan_goes_on(run, detector_file):
 
 @pytest.mark.parametrize("layout", ["raven", "audacity", "csv"])
 def test_exports_mirror_subfolders_and_read_back_as_training_data(run, detector_file, layout):
-    crowsetta = pytest.importorskip("crowsetta", exc_type=ImportError)  # it fails under Wine
     write("field/may/a.wav")
     write("field/june/a.wav", recording([], 2, 0)[0])
     run("detect", detector_file, "field", "--format", layout, "-o", "out")
@@ -72,6 +71,9 @@ def test_exports_mirror_subfolders_and_read_back_as_training_data(run, detector_
     source = Path("out", may) if layout == "csv" else "out"
     data = ff.read_dataset(source, audio="field", task="events")
     assert_found(max(data.labels, key=len), TRUTH, 0.15)
+    if layout == "csv":
+        return
+    crowsetta = pytest.importorskip("crowsetta", exc_type=ImportError)  # it fails under Wine
     if layout == "raven":
         boxes = crowsetta.formats.bbox.Raven.from_file(Path("out", may)).to_bbox()
         assert_found([ff.Event(x.onset, x.offset, x.label) for x in boxes], TRUTH, 0.15)
